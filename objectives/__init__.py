@@ -1,0 +1,1 @@
+"""What one trial does: optimizers, data, models and the trainer."""

@@ -1,0 +1,1 @@
+"""What workers share: the database, its trials, leases and checkpoints."""

@@ -1,0 +1,1 @@
+"""What users run: the commands, the workers and the analysis."""
