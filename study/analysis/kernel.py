@@ -1,0 +1,150 @@
+"""The surrogate's covariance, and the fit of its settings.
+
+Each axis j has functions φ_jm that are orthonormal and have mean zero under uniform sampling, from the straight line
+up to fine ripples, and a kernel k_j = Σ_m s_jm φ_jm φ_jm whose spectrum s_j has a fitted width and decay. Then
+
+    K = σ² Π_j (1 + w_j k_j) + Σ_j a_j k_j + noise.
+
+Products of the φ are orthonormal too, so each belongs to exactly one term of Sobol's decomposition.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import minimize
+
+from study.analysis.axes import Axis
+
+MODES = 32
+NOISE_FLOOR = 1e-5
+# Mean and standard deviation of the logarithm of each setting, for values standardised to variance 1.
+SHARED_PRIOR = np.array([(-1.0, 2.0), (-3.0, 4.0), (0.0, 1.0), (-6.0, 4.0)])  # σ², noise, search's noise and offset
+AXIS_PRIOR = np.array([(-2.0, 3.0), (-4.0, 3.0), (0.5, 1.0), (0.7, 0.6)])  # w, a, width, decay
+
+
+@lru_cache(maxsize=64)
+def node_basis(axis: Axis) -> np.ndarray:
+    """The φ at the axis's nodes, smoothest first: the eigenfunctions of a centred Matérn 3/2 kernel."""
+    distance = abs(axis.nodes[:, None] - axis.nodes)
+    covariance = np.eye(len(distance)) if axis.choices else (1 + distance) * np.exp(-distance)
+    root = np.sqrt(axis.weights)
+    centre = np.eye(len(root)) - np.outer(root, root)
+    vectors = np.linalg.eigh(centre @ (root[:, None] * covariance * root) @ centre)[1][:, ::-1]
+    count = len(root) - 1 if axis.choices else min(MODES, len(root) - 1)
+    return vectors[:, :count] / root[:, None]
+
+
+def basis(axis: Axis, positions: np.ndarray) -> np.ndarray:
+    place = np.interp(positions, axis.nodes, np.arange(len(axis.nodes)))
+    below = np.minimum(place.astype(int), len(axis.nodes) - 2)
+    fraction = (place - below)[:, None]
+    table = node_basis(axis)
+    return table[below] * (1 - fraction) + table[below + 1] * fraction
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    axes: Sequence[Axis]
+    logs: np.ndarray
+
+    @property
+    def variance(self) -> float:
+        return float(np.exp(self.logs[0]))
+
+    @property
+    def offset(self) -> float:
+        """Variance of a shift common to the searched trials: a pruner keeps the lucky seeds."""
+        return float(np.exp(self.logs[3]))
+
+    @property
+    def joint(self) -> np.ndarray:
+        return np.exp(self.logs[4::4])
+
+    @property
+    def additive(self) -> np.ndarray:
+        return np.exp(self.logs[5::4])
+
+    def noise(self, searched: np.ndarray) -> np.ndarray:
+        return np.exp(self.logs[1] + self.logs[2] * searched) + NOISE_FLOOR
+
+    def spectrum(self, j: int) -> tuple[np.ndarray, np.ndarray]:
+        """s_j, which sums to 1, and its derivatives by the logarithms of its width and its decay."""
+        width, decay = np.exp(self.logs[6 + 4 * j : 8 + 4 * j])
+        # Categories have no order, so no mode is smoother than another.
+        order = np.arange(node_basis(self.axes[j]).shape[1]) * (not self.axes[j].choices)
+        ratio = (order / width) ** 2
+        shares = (1 + ratio) ** -decay
+        shares /= shares.sum()
+        slopes = np.array([2 * decay * ratio / (1 + ratio), -decay * np.log1p(ratio)])
+        return shares, shares * (slopes - (slopes @ shares)[:, None])
+
+    def factors(self, left: Sequence[np.ndarray], right: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [(a * self.spectrum(j)[0]) @ b.T for j, (a, b) in enumerate(zip(left, right, strict=True))]
+
+    def signal(self, factors: Sequence[np.ndarray]) -> np.ndarray:
+        product, total = np.array(self.variance), np.array(1.0)  # the 1 is the unknown mean's variance
+        for factor, joint, additive in zip(factors, self.joint, self.additive, strict=True):
+            product = product * (1 + joint * factor)
+            total = total + additive * factor
+        return product + total
+
+    def inverse(self, factors: Sequence[np.ndarray], searched: np.ndarray) -> tuple[np.ndarray, float]:
+        """K⁻¹ and log det K."""
+        covariance = self.signal(factors) + self.offset * np.outer(searched, searched) + np.diag(self.noise(searched))
+        root, failed = lapack.dpotrf(covariance, lower=True)
+        if failed:
+            raise np.linalg.LinAlgError("The covariance is not positive definite.")
+        lower = lapack.dpotri(root, lower=True)[0]
+        return lower + lower.T - np.diag(lower.diagonal()), 2 * np.log(root.diagonal()).sum()
+
+
+def misfit(kernel: Kernel, bases: list[np.ndarray], y: np.ndarray, searched: np.ndarray) -> tuple[float, np.ndarray]:
+    """The negative log marginal likelihood, up to a constant, and its gradient by `kernel.logs`."""
+    factors = kernel.factors(bases, bases)
+    inverse, log_determinant = kernel.inverse(factors, searched)
+    weights = inverse @ y
+    slope = (inverse - np.outer(weights, weights)) / 2
+    terms = [1 + joint * factor for joint, factor in zip(kernel.joint, factors, strict=True)]
+    # A term can be zero, so the product of the others is built from both ends, not by division.
+    before = [kernel.variance * slope]
+    for term in terms:
+        before.append(before[-1] * term)
+    gradient = np.empty_like(kernel.logs)
+    by_noise = slope.diagonal() * (kernel.noise(searched) - NOISE_FLOOR)
+    gradient[:4] = before[-1].sum(), by_noise.sum(), by_noise @ searched, kernel.offset * (searched @ slope @ searched)
+    after = np.array(1.0)
+    for j in reversed(range(len(bases))):
+        shares, slopes = kernel.spectrum(j)
+        joint = kernel.joint[j] * ((before[j] * after) @ bases[j] * bases[j]).sum(axis=0)
+        additive = kernel.additive[j] * (slope @ bases[j] * bases[j]).sum(axis=0)
+        gradient[4 + 4 * j : 8 + 4 * j] = joint @ shares, additive @ shares, *(slopes @ (joint + additive))
+        after = after * terms[j]
+    return (y @ weights + log_determinant) / 2, gradient
+
+
+def fit_kernel(
+    axes: Sequence[Axis], bases: list[np.ndarray], y: np.ndarray, searched: np.ndarray, start: Kernel | None = None
+) -> Kernel:
+    """The most probable settings."""
+    centre, spread = np.vstack([SHARED_PRIOR, *[AXIS_PRIOR] * len(axes)]).T
+
+    def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        try:
+            value, gradient = misfit(Kernel(axes, logs), bases, y, searched)
+        except np.linalg.LinAlgError:
+            return 1e10, np.zeros_like(logs)
+        distance = (logs - centre) / spread
+        return value + distance @ distance / 2, gradient + distance / spread
+
+    found = minimize(
+        objective,
+        centre if start is None else start.logs,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=list(zip(centre - 4 * spread, centre + 3 * spread, strict=True)),
+        options={"maxfun": 60, "ftol": 1e-4, "maxcor": 30},
+    )
+    return Kernel(axes, found.x)
