@@ -1,0 +1,84 @@
+"""Models, from a name or the user's own factory."""
+
+import copy
+import difflib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import nn
+
+from objectives.errors import ModelError, TaskError
+from objectives.factories import Source, is_code, label, resolve
+from objectives.models.cnn import cnn
+from objectives.models.mlp import mlp
+from objectives.models.resnet import resnet34
+from objectives.models.vgg import vgg16
+
+MODELS: dict[str, Callable[..., nn.Module]] = {"mlp": mlp, "cnn": cnn, "vgg16": vgg16, "resnet34": resnet34}
+TORCHVISION = "torchvision/"
+
+__all__ = ["MODELS", "Blueprint", "is_torchvision"]
+
+
+def is_torchvision(source: Source) -> bool:
+    return not is_code(source) and source not in MODELS
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Builds the plain model, with fresh weights from the global generator."""
+
+    source: Source
+    input_shape: tuple[int, ...]
+    num_classes: int
+    width: int | None = None
+
+    @property
+    def builtin(self) -> bool:
+        return isinstance(self.source, str) and self.source in MODELS
+
+    def build(self) -> nn.Module:
+        name = label(self.source)
+        factory = self._factory()
+        offered = {"input_shape": self.input_shape, "in_channels": self.input_shape[0]}
+        offered |= {"num_classes": self.num_classes, "n_classes": self.num_classes}
+        offered |= {"width": self.width} if self.width else {}
+        parameters = inspect.signature(factory).parameters
+        if self.width and "width" not in parameters:
+            raise TaskError(f"--width was given, but the model {name} takes no width")
+        arguments = {key: value for key, value in offered.items() if key in parameters}
+        try:
+            inspect.signature(factory).bind(**arguments)
+        except TypeError as error:
+            raise TaskError(f"cannot call {name}: {error}. It may ask for {', '.join(offered)}.") from error
+        try:
+            model = factory(**arguments)
+        except TaskError:
+            raise
+        except Exception as error:
+            raise ModelError.of(f"the model factory {name}", error) from error
+        if not isinstance(model, nn.Module):
+            raise TaskError(f"{name} must return a torch.nn.Module, not a {type(model).__name__}")
+        # A factory may hand out one instance again and again, such as a pretrained network.
+        return copy.deepcopy(model).cpu() if is_code(self.source) else model
+
+    def _factory(self) -> Callable[..., nn.Module]:
+        if is_code(self.source):
+            factory = resolve(self.source)
+            if isinstance(factory, nn.Module):
+                raise TaskError("the model must be a class or a function that builds one, since trials start afresh")
+            return factory
+        if self.builtin:
+            return MODELS[str(self.source)]
+        import torchvision
+
+        name, known = str(self.source).removeprefix(TORCHVISION), torchvision.models.list_models(torchvision.models)
+        if name not in known:
+            close = difflib.get_close_matches(name, [*MODELS, *known], 1)
+            raise TaskError(
+                f"unknown model {name!r}{f' (did you mean {close[0]!r}?)' if close else ''}. "
+                f"Give one of {', '.join(MODELS)}, a torchvision classifier, or file.py:factory."
+            )
+        plain = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
+        return lambda num_classes: torchvision.models.get_model(name, num_classes=num_classes, **plain)

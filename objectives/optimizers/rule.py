@@ -1,0 +1,63 @@
+"""What an update rule is: pure functions of tensors, with all the weights in one flat vector."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+State = dict[str, Tensor]
+
+
+class Minibatch(NamedTuple):
+    """One minibatch's loss, as a function of the weights. Every evaluation sees the same random masks."""
+
+    loss: Tensor
+    gradient: Tensor
+    loss_at: Callable[[Tensor], Tensor]
+    gradient_at: Callable[[Tensor], Tensor]
+
+
+class Move(NamedTuple):
+    weights: Tensor
+    changes: State  # the entries of the state that the step changed
+    events: State  # what happened, for `Rule.tally`
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`step` may not branch on a tensor's value: it is vmapped, compiled and replayed as a CUDA graph."""
+
+    start: Callable[..., State]  # (weights, **hyperparameters)
+    step: Callable[[Tensor, State, Minibatch, Tensor], Move]  # the last argument holds two uniform draws
+    end_epoch: Callable[[State, Tensor, int], State] = lambda state, finished, epochs: {}
+    tally: Callable[[State], State] = lambda events: events  # counts, summed over each epoch
+    tallies: tuple[tuple[str, int], ...] = ()  # their names and lengths
+    # (the state's scalars, the epoch's tallies) -> one point of each of the rule's own curves
+    curves: Callable[[Mapping[str, float], Mapping[str, list[float]]], dict[str, float | None]] = lambda s, t: {}
+    # (the trial's summed tallies) -> attributes of the trial
+    summary: Callable[[Mapping[str, list[float]]], dict[str, Any]] = lambda tallies: {}
+
+
+def scalars(like: Tensor, **values: float) -> State:
+    return {name: like.new_tensor(value) for name, value in values.items()}
+
+
+def descend(w: Tensor, rate: Tensor, g: Tensor) -> Tensor:
+    """w − rate·g, in one pass over memory."""
+    return torch.addcmul(w, rate, g, value=-1)
+
+
+def with_weight_decay(batch: Minibatch, w: Tensor, decay: Tensor) -> Minibatch:
+    """Add (decay/2)·‖w‖² to the loss itself, so that a rule's losses and gradients belong together."""
+
+    def penalty(at: Tensor) -> Tensor:
+        return 0.5 * (decay * at * at).sum()
+
+    return Minibatch(
+        batch.loss + penalty(w),
+        torch.addcmul(batch.gradient, decay, w),
+        lambda at: batch.loss_at(at) + penalty(at),
+        lambda at: torch.addcmul(batch.gradient_at(at), decay, at),
+    )

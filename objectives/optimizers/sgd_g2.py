@@ -1,0 +1,71 @@
+"""SGD-G2: Ayadi and Turinici, "Stochastic Runge-Kutta methods and adaptive SGD-G2 stochastic gradient descent", 2020.
+
+One safeguard is ours. On a ReLU network, a probe that is too short measures units switching on and off, not curvature,
+and h falls until it cannot move. So the probe goes at least `MIN_PROBE`·‖X‖. Any longer probe is the published one.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+from torch.optim.optimizer import ParamsT
+
+from objectives.optimizers.adapter import RuleOptimizer, require
+from objectives.optimizers.rule import Minibatch, Move, Rule, State, descend, scalars
+
+MIN_PROBE = 1e-3
+
+
+def start(x: Tensor, h0: float, beta: float, safeguard: bool = True) -> State:
+    return scalars(x, h=h0, beta=beta, min_probe=MIN_PROBE if safeguard else 0.0)
+
+
+def step(x: Tensor, state: State, batch: Minibatch, draws: Tensor | None = None) -> Move:
+    g, h, beta = batch.gradient, state["h"], state["beta"]
+    shortest = (state["min_probe"] * vector_norm(x) / vector_norm(g)).nan_to_num(0, 0)
+    probe = torch.maximum(h, shortest)
+
+    change = g - batch.gradient_at(descend(x, probe, g))
+    p = (change * g).sum()
+    h_opt = 1.5 * probe * p / vector_norm(change).square()
+    h_opt = torch.where((p > 0) & (h_opt < torch.inf), h_opt, h)
+    h_new = torch.where(h_opt > h, beta * h + (1 - beta) * h_opt, h_opt)
+    return Move(descend(x, h_new, g), {"h": h_new}, {"safeguard": shortest > h, "steps": torch.ones_like(h)})
+
+
+def curves(state: Mapping[str, float], tallies: Mapping[str, list[float]]) -> dict[str, float | None]:
+    return {"h": state["h"], "safeguard": tallies["safeguard"][0] / tallies["steps"][0]}
+
+
+def summary(tallies: Mapping[str, list[float]]) -> dict[str, Any]:
+    return {"safeguard_share": round(tallies["safeguard"][0] / tallies["steps"][0], 6)}
+
+
+RULE = Rule(start, step, tallies=(("safeguard", 1), ("steps", 1)), curves=curves, summary=summary)
+
+
+class SGDG2(RuleOptimizer):
+    """Sets its own rate h from the gradients at X and at X − hg. The current h is `param_groups[0]["lr"]`.
+
+    Args:
+        h0: the first h.
+        beta: β. When h could grow to h_opt, it becomes βh + (1 − β)·h_opt.
+        safeguard: False gives the bare published rule.
+        weight_decay: λ in a penalty of (λ/2)·‖X‖².
+    """
+
+    def __init__(
+        self, params: ParamsT, h0: float = 1e-6, beta: float = 0.9, safeguard: bool = True, weight_decay: float = 0.0
+    ) -> None:
+        require("h0", h0, h0 > 0, "above 0")
+        require("beta", beta, 0 <= beta < 1, "at least 0 and below 1")
+        defaults = {"lr": float(h0), "beta": float(beta), "safeguard": safeguard, "weight_decay": weight_decay}
+        super().__init__(params, defaults)
+
+    def _move(self, w: Tensor, batch: Minibatch) -> Move:
+        group = self.param_groups[0]
+        move = step(w, start(w, group["lr"], group["beta"], group["safeguard"]), batch)
+        self._store(lr=move.changes["h"].item())
+        return move

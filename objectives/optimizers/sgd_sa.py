@@ -1,0 +1,123 @@
+"""SGD-SA: Fischetti and Stringher, "Embedding Simulated Annealing within Stochastic Gradient Descent", 2021."""
+
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from objectives.optimizers.adapter import RuleOptimizer, require
+from objectives.optimizers.rule import Minibatch, Move, Rule, State, descend, scalars
+from objectives.spaces import MAX_RATES
+
+
+def rate_set(w: Tensor, learning_rates: Sequence[float]) -> State:
+    """H, padded so that sets of different sizes share a pack."""
+    padding = [0.0] * (MAX_RATES - len(learning_rates))
+    return {"rates": w.new_tensor([*learning_rates, *padding]), **scalars(w, n_rates=len(learning_rates))}
+
+
+def draw_rate(state: State, uniform: Tensor) -> tuple[Tensor, Tensor]:
+    index = (uniform * state["n_rates"]).long().unsqueeze(0)
+    return index, state["rates"].gather(0, index).squeeze(0)
+
+
+def start(w: Tensor, learning_rates: Sequence[float], t0: float, alpha: float) -> State:
+    return rate_set(w, learning_rates) | scalars(w, temperature=t0, alpha=alpha)
+
+
+def step(w: Tensor, state: State, batch: Minibatch, draws: Tensor) -> Move:
+    index, eta = draw_rate(state, draws[0])
+    candidate = descend(w, eta, batch.gradient)
+    worsening = batch.loss_at(candidate) - batch.loss
+    # u < exp(−worsening / T), in a form that cannot overflow and still holds once T has underflowed to 0.
+    accepted = worsening.isfinite() & ((worsening <= 0) | (worsening < -state["temperature"] * draws[1].log()))
+    events = {"index": index, "worsening": worsening, "accepted": accepted}
+    return Move(torch.where(accepted, candidate, w), {}, events)
+
+
+def cool(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {"temperature": state["alpha"] * state["temperature"]}
+
+
+def tally(events: State) -> State:
+    drawn = torch.arange(MAX_RATES, device=events["index"].device) == events["index"]
+    worse, accepted = ~(events["worsening"] <= 0), events["accepted"]
+    return {"drawn": drawn, "taken": drawn & accepted, "worse": worse, "worse_taken": worse & accepted}
+
+
+def curves(state: Mapping[str, float], tallies: Mapping[str, list[float]]) -> dict[str, float | None]:
+    (worse,), (taken,) = tallies["worse"], tallies["worse_taken"]
+    return {"temperature": state["temperature"], "worsening_accepted": taken / worse if worse else None}
+
+
+def summary(tallies: Mapping[str, list[float]]) -> dict[str, Any]:
+    pairs = zip(tallies["taken"], tallies["drawn"], strict=True)
+    return {"acceptance_by_rate": [round(taken / drawn, 4) if drawn else None for taken, drawn in pairs]}
+
+
+TALLIES = (("drawn", MAX_RATES), ("taken", MAX_RATES), ("worse", 1), ("worse_taken", 1))
+RULE = Rule(start, step, lambda state, finished, epochs: cool(state), tally, TALLIES, curves, summary)
+
+
+class SGDSA(RuleOptimizer):
+    """Moves to w − ηv, with η drawn from H, with probability min(1, exp(−worsening / T)).
+
+    Args:
+        learning_rates: the set H.
+        t0: the first temperature T, in units of the loss.
+        alpha: `cool`, which is to be called once an epoch, multiplies T by it.
+        seed: for the draws of η and of acceptance. By default it comes from torch's global generator.
+        weight_decay: λ in a penalty of (λ/2)·‖w‖², which the acceptance test sees too.
+
+    >>> w = torch.ones(1, requires_grad=True)
+    >>> optimizer = SGDSA([w], learning_rates=[0.25], t0=1.0, alpha=0.8, seed=0)
+    >>> def closure():
+    ...     optimizer.zero_grad()
+    ...     loss = w.square().sum()
+    ...     loss.backward()
+    ...     return loss
+    >>> _ = optimizer.step(closure)
+    >>> optimizer.cool()
+    >>> w.item(), optimizer.temperature
+    (0.5, 0.8)
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        learning_rates: Iterable[float],
+        t0: float = 1.0,
+        alpha: float = 0.8,
+        seed: int | None = None,
+        weight_decay: float = 0.0,
+    ) -> None:
+        rates = [float(rate) for rate in learning_rates]
+        if not rates:
+            raise ValueError("learning_rates must hold at least one rate")
+        for rate in rates:
+            require("each of learning_rates", rate, rate > 0, "above 0")
+        require("t0", t0, t0 > 0, "above 0")
+        require("alpha", alpha, 0 < alpha < 1, "between 0 and 1")
+        seed = int(torch.randint(2**62, ())) if seed is None else int(seed)
+        defaults = {"learning_rates": rates, "temperature": float(t0), "alpha": float(alpha), "seed": seed, "steps": 0}
+        super().__init__(params, defaults | {"weight_decay": weight_decay})
+
+    @property
+    def temperature(self) -> float:
+        return self.param_groups[0]["temperature"]
+
+    def cool(self) -> None:
+        self._store(**cool(self.param_groups[0]))
+
+    def _move(self, w: Tensor, batch: Minibatch) -> Move:
+        group = self.param_groups[0]
+        rates, generator = group["learning_rates"], random.Random(f"{group['seed']}/{group['steps']}")
+        # 24 bits stay below 1 in single precision.
+        draws = w.new_tensor([generator.getrandbits(24) / 2**24 for _ in range(2)])
+        state = {"rates": w.new_tensor(rates), **scalars(w, n_rates=len(rates), temperature=group["temperature"])}
+        move = step(w, state, batch, draws)
+        self._store(steps=group["steps"] + 1)
+        return move

@@ -1,0 +1,1 @@
+"""The trainer, which advances a pack of trials by one epoch."""

@@ -1,0 +1,56 @@
+"""The devices that this process may use, and what they are good at."""
+
+import math
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import torch
+
+from objectives.data import Data, Split
+from objectives.errors import TaskError
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container's quota, which reads "max" when there is none
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+def find_devices(wanted: str) -> list[str]:
+    """`wanted` is auto, cpu, cuda or cuda:N, where N counts within CUDA_VISIBLE_DEVICES."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if wanted == "cpu" or (wanted == "auto" and not gpus):
+        return ["cpu"]
+    if wanted in gpus:
+        return [wanted]
+    if wanted in ("auto", "cuda") and gpus:
+        return gpus
+    raise TaskError(f"--device {wanted} is not available: torch sees {', '.join(gpus) or 'no GPU'}. Try --device cpu.")
+
+
+def has_fast_bfloat16(device: str) -> bool:
+    if device != "cpu":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def free_memory(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    phrases = ("out of memory", "can't allocate memory", "bad_alloc", "ALLOC_FAILED")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(phrase in str(error) for phrase in phrases)
+
+
+def place_data(data: Data, device: torch.device, budget: int) -> Data:
+    """On the device if it fits in `budget` bytes. Otherwise it stays on the host."""
+    if sum(tensor.nbytes for tensor in (*data.train, *data.valid)) > budget:
+        return data
+    train, valid = (Split(split.x.to(device), split.y.to(device)) for split in (data.train, data.valid))
+    return replace(data, train=train, valid=valid)

@@ -1,0 +1,88 @@
+"""Runs the model on a few examples before any trial exists, to check it and to learn what it needs."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from objectives.data import Data
+from objectives.errors import ModelError, TaskError
+from objectives.factories import Source, label
+from objectives.models import Blueprint
+from objectives.randomness import generator_states, seeded
+from objectives.training.network import Network, buffers_of
+from objectives.training.task import Traits, load_loss
+
+_CPU = torch.device("cpu")
+_EXAMPLES = 4
+
+
+def probe(blueprint: Blueprint, data: Data, loss: Source | None) -> Traits:
+    try:
+        return _probe(blueprint, data, loss, channels_last=True)
+    except ModelError:  # `x.view(len(x), -1)` after a convolution needs the ordinary layout
+        return _probe(blueprint, data, loss, channels_last=False)
+
+
+def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channels_last: bool) -> Traits:
+    name = label(blueprint.source)
+    running = f"the model {name}, given a batch of shape {(_EXAMPLES, *data.shape)},"
+    try:
+        network = Network(blueprint, data, _CPU, "float32", channels_last, packed=False)
+        if not network.shapes:
+            raise TaskError(f"the model {name} has no parameters to train")
+        counts = _count_work(network.model)
+        rows = torch.linspace(0, len(data.train.y) - 1, _EXAMPLES).long()
+        x, y = network.normalise(data.train.x[rows], network.scaling), data.train.y[rows]
+        state, loss = network.initial_state(0), load_loss(loss_source, _CPU)
+        w = state["weights"].requires_grad_()
+        with seeded(0):
+            before = generator_states()
+            network.model.train()
+            logits = network.logits(w, buffers_of(state), x, torch.tensor(0))
+            if logits.ndim != 2 or len(logits) != _EXAMPLES or logits.shape[1] < blueprint.num_classes:
+                wanted = (_EXAMPLES, blueprint.num_classes)
+                raise TaskError(f"{running} returned {tuple(logits.shape)}, not a score for each class: {wanted}")
+            running = f"the loss {label(loss_source or 'cross_entropy')}"
+            value = loss(logits, y)
+            if not (isinstance(value, Tensor) and value.ndim == 0 and value.requires_grad):
+                raise TaskError(f"{running} must return one differentiable number for a batch of (scores, classes)")
+            draws = generator_states() != before
+            guess = float(loss(torch.zeros(len(data.valid.y), logits.shape[1]), data.valid.y))
+            if not math.isfinite(guess):
+                raise TaskError(f"{running} is {guess} for equal scores. It must take raw scores (logits).")
+            running = f"the backward pass of {name}"
+            torch.autograd.grad(value, w)
+    except (TaskError, ModelError):
+        raise
+    except Exception as error:
+        raise ModelError.of(running, error) from error
+    return Traits(
+        n_weights=w.numel(),
+        # Functional code escapes the hooks, but uses each weight at least once.
+        flops=max(counts["flops"] // _EXAMPLES, 2 * w.numel()),
+        activations=counts["activations"] // _EXAMPLES + x[0].numel(),
+        convolutional=counts["convolutions"] > 0,
+        channels_last=channels_last and counts["convolutions"] > 0,
+        draws=draws,
+        guess_loss=guess if loss_source else math.log(logits.shape[1]),
+        signature=(w.numel(), logits.detach().abs().mean().item(), logits.detach().std().item(), value.item()),
+    )
+
+
+def _count_work(model: nn.Module) -> Counter[str]:
+    counts: Counter[str] = Counter()
+
+    def count(layer: nn.Module, _: Any, output: Any) -> None:
+        if isinstance(output, Tensor):
+            counts["activations"] += output.numel()
+            if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
+                counts["flops"] += 2 * output.numel() * layer.weight[0].numel()
+                counts["convolutions"] += not isinstance(layer, nn.Linear)
+
+    for layer in model.modules():
+        if not any(layer.children()) and not isinstance(layer, torch.jit.ScriptModule):
+            layer.register_forward_hook(count)
+    return counts
