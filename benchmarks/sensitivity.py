@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 import optuna
 
-from benchmarks.sensitivity_problems import HELD_OUT, NOISE, TUNED_ON, Problem, run_study, true_indices
-from study.analysis import Sensitivity, sensitivity
+from benchmarks.sensitivity_problems import HARD, HELD_OUT, NOISE, TUNED_ON, Problem, run_study, true_indices
+from study.analysis import Sensitivity, analyse, sensitivity
+from study.views.cards import publish
 
 TRIALS = 200
 DESIGNS = ("Sobol", "default", "default, pruned")
@@ -44,7 +45,7 @@ def score(problem: Problem, results: Iterable[Sensitivity]) -> np.ndarray:
 def accuracy(names: list[str], seeds: range, phases: bool) -> None:
     print("| Function | Trials | Total: error | coverage | width | First-order: error | coverage | width |")
     print("|---" * 8 + "|")
-    for name, problem in (TUNED_ON | HELD_OUT).items():
+    for name, problem in (TUNED_ON | HELD_OUT | HARD).items():
         for design in DESIGNS if name in names else ():
             figures = score(problem, (sensitivity(draw(problem, design, seed, phases)) for seed in seeds))
             cells = " | ".join(f"{error:.3f} | {covered:.0%} | {width:.3f}" for error, covered, width in figures)
@@ -55,9 +56,6 @@ def accuracy(names: list[str], seeds: range, phases: bool) -> None:
 
 
 def timing() -> None:
-    from study.analysis import analyse
-    from study.views.cards import publish
-
     print("| Function | Trials | `sensitivity` | `analyse` | `publish` |\n" + "|---" * 5 + "|")
     for name, problem in TUNED_ON.items():
         for n_trials in (200, 2000):
@@ -71,7 +69,7 @@ def timing() -> None:
 
 
 def main() -> None:
-    everything = [*TUNED_ON, *HELD_OUT, "noise"]
+    everything = [*TUNED_ON, *HELD_OUT, *HARD, "noise"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", nargs="?", choices=("accuracy", "timing"), default="accuracy")
     parser.add_argument("--functions", nargs="+", choices=everything, default=everything)

@@ -85,6 +85,23 @@ def _valley(x1: Any, x2: Any, x3: Any, x4: Any, x5: Any) -> Any:
     return np.minimum(0.2 + 8 * (x1 + 0.6 * x2 - 0.7) ** 2 + 0.5 * x3 * x4, 1.5)
 
 
+def _hartmann(**x: Any) -> Any:
+    steepness = [
+        [10, 3, 17, 3.5, 1.7, 8],
+        [0.05, 10, 17, 0.1, 8, 14],
+        [3, 3.5, 1.7, 10, 17, 8],
+        [17, 8, 0.05, 10, 0.1, 14],
+    ]
+    centres = [
+        [1312, 1696, 5569, 124, 8283, 5886],
+        [2329, 4135, 8307, 3736, 1004, 9991],
+        [2348, 1451, 3522, 2883, 3047, 6650],
+        [4047, 8828, 8732, 5743, 1091, 381],
+    ]
+    offsets = np.array([x[f"x{i}"] for i in range(1, 7)]).T[..., None, :] - 1e-4 * np.array(centres)
+    return -np.exp(-(steepness * offsets**2).sum(axis=-1)) @ [1, 1.2, 3, 3.2]
+
+
 _CLIFF_SPACE: dict[str, BaseDistribution] = {
     "rate": Float(1e-4, 1, log=True),
     "temperature": Float(1e-3, 10, log=True),
@@ -112,6 +129,11 @@ HELD_OUT = {
     "switch": Problem(_switch, {"kind": Choice(list("abcd")), "steps": Int(0, 5), **_cube(2)}, noise=0.1),
     "peak": Problem(_peak, _cube(4), noise=0.03),
     "valley": Problem(_valley, _cube(5), noise=0.1),
+}
+# These show where 200 trials stop being enough.
+HARD = {
+    "hartmann": Problem(_hartmann, _cube(6)),
+    "faint": Problem(lambda **x: x["x1"] + 0.6 * x["x2"], _cube(5), noise=0.4),
 }
 NOISE = Problem(lambda **x: 0 * x["x1"], _cube(5), noise=1.0)
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from study.analysis.axes import Axis
-from study.analysis.kernel import basis
+from study.analysis.kernel import bases_at
 from study.analysis.surrogate import Surrogate
 
 SMALLEST_SIDE = 8
@@ -24,24 +24,31 @@ STEEPEST = 30.0
 @dataclass(frozen=True, eq=False)
 class Cliff:
     ground: Surrogate
+    fallen: np.ndarray  # which trials are on the plateau
     plateau: float
     edge_draws: np.ndarray  # the coefficients of z: features × DRAWS
     left_out_errors: np.ndarray
     noise: float  # variance between seeds, averaged over the space
 
+    def chances(self, positions: np.ndarray) -> np.ndarray:
+        """Draws of the chance of falling to the plateau."""
+        return self._chances(bases_at(self.ground.axes, positions))
+
+    def _chances(self, bases: list[np.ndarray]) -> np.ndarray:
+        z = (_features(self.ground.axes, bases)[0] @ self.edge_draws).astype(np.float32)
+        return (1 + np.tanh(0.851 * z)) / 2  # within 0.01 of Φ(z), and many times faster
+
     def draws(self, positions: np.ndarray) -> np.ndarray:
         """Draws of the expected score, on the scale of the plain surrogate's standardised values."""
-        axes, expansion = self.ground.axes, self.ground.expansion
+        expansion = self.ground.expansion
         coefficients = expansion.draws[:, :DRAWS]
         kept = np.argsort(-(coefficients**2).sum(axis=1))[:TERMS]
         terms = np.ones((len(kept), len(positions)), dtype=np.float32)
-        bases = [basis(axis, column) for axis, column in zip(axes, positions.T, strict=True)]
+        bases = bases_at(self.ground.axes, positions)
         for rows, modes in zip(bases, expansion.modes[kept].T, strict=True):
             terms[modes > 0] *= np.ascontiguousarray(rows.T, dtype=np.float32)[modes[modes > 0] - 1]
         ground = self.ground.centre + self.ground.spread * (terms.T @ coefficients[kept].astype(np.float32))
-        z = (_features(axes, bases)[0] @ self.edge_draws).astype(np.float32)
-        # Within 0.01 of Φ(z), and many times faster.
-        return ground + (1 + np.tanh(0.851 * z)) / 2 * (self.plateau - ground)
+        return ground + self._chances(bases) * (self.plateau - ground)
 
 
 def _features(axes: Sequence[Axis], bases: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -99,7 +106,7 @@ def find_cliff(plain: Surrogate, positions: np.ndarray) -> Cliff | None:
     """The two-part surrogate, if it predicts left-out trials better than the plain one."""
     y, searched = plain.y, plain.searched
     even = plain.even
-    worse = None if plain.flat else _worse_group(y[even])
+    worse = _worse_group(y[even]) if plain.detected else None
     if worse is None:
         return None
     plateau = float(np.median(worse))
@@ -128,7 +135,10 @@ def find_cliff(plain: Surrogate, positions: np.ndarray) -> Cliff | None:
             plateau, scatter = float(y[fallen].mean()), max(float(y[fallen].std()), 0.01)
 
     errors = y - (chance * plateau + (1 - chance) * expected)
-    if not fallen.any() or errors @ errors >= plain.left_out_errors @ plain.left_out_errors:
+    if (
+        min(fallen.sum(), (~fallen).sum()) < SMALLEST_SIDE
+        or errors @ errors >= plain.left_out_errors @ plain.left_out_errors
+    ):
         return None
     draws = np.linalg.cholesky(covariance) @ np.random.default_rng(0).standard_normal((len(mean), DRAWS))
     # If one edge sorts every trial, nothing suggests that the seed decides who falls: the doubt is where the edge lies.
@@ -136,4 +146,6 @@ def find_cliff(plain: Surrogate, positions: np.ndarray) -> Cliff | None:
         mean, draws = STEEPEST * mean, STEEPEST * draws
     p = ndtr(features @ mean)
     between_seeds = p * y[fallen].var() + (1 - p) * noise + p * (1 - p) * (plateau - expected) ** 2
-    return Cliff(ground, float(y[fallen].mean()), mean[:, None] + draws, errors, float(between_seeds[even].mean()))
+    return Cliff(
+        ground, fallen, float(y[fallen].mean()), mean[:, None] + draws, errors, float(between_seeds[even].mean())
+    )

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 from optuna.trial import FrozenTrial
 
-from study.analysis.indices import Sensitivity, indices_of
+from study.analysis.indices import Sensitivity, fit_surrogates, indices_of
 from study.analysis.sample import Sample
 from study.analysis.surrogate import Surrogate
 
 STOPS = 4
-MOST_TRIALS = 300
+MOST_TRIALS = 128
 POINTS = 512
 
 
@@ -22,7 +22,7 @@ def _value_at(sample: Sample, trial: FrozenTrial, step: int) -> float:
 
 
 def indices_by_epoch(sample: Sample, plain: Surrogate, final: Sensitivity) -> dict[int, Sensitivity]:
-    """From the survey alone, where there is one, at a few epochs spaced geometrically."""
+    """From the start of the survey, where there is one, at a few epochs spaced geometrically."""
     rows = np.flatnonzero(plain.even)[:MOST_TRIALS]
     steps = sorted({step for row in rows for step in sample.trials[row].intermediate_values})
     if len(steps) < 2:
@@ -39,6 +39,5 @@ def indices_by_epoch(sample: Sample, plain: Surrogate, final: Sensitivity) -> di
             continue
         kept = rows[known]
         early = replace(sample, positions=sample.positions[kept], values=values[known], searched=sample.searched[kept])
-        surrogate = Surrogate(early.axes, early.positions, early.scores, early.searched)
-        found[step] = indices_of(early, surrogate, POINTS)
+        found[step] = indices_of(early, *fit_surrogates(early), POINTS)
     return found if len(found) > 1 else {}

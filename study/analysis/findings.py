@@ -24,8 +24,9 @@ def _enough(sample: Sample) -> bool:
     return len(sample.values) >= TRIALS_PER_PARAMETER * len(sample.axes) + 10
 
 
-def _best(sample: Sample, optimum: Optimum) -> Iterator[str]:
-    metric, slices = sample.scale.metric, optimum.slices.values()
+def _best(sample: Sample, indices: Sensitivity, optimum: Optimum) -> Iterator[str]:
+    metric = sample.scale.metric
+    slices = [optimum.slices[name] for name in indices.total if name in optimum.slices]
     setting = ", ".join(f"{one.curve.axis.label} = {one.curve.axis.text(one.recommended)}" for one in slices)
     if not optimum.detected:
         yield f"No setting is known to beat another; {setting} is as good as any."
@@ -65,6 +66,9 @@ def _importance(sample: Sample, indices: Sensitivity, optimum: Optimum) -> Itera
     labels = {axis.name: axis.label for axis in sample.axes}
     if sample.values.min() == sample.values.max():
         yield f"Every trial gave the same {sample.scale.metric}, {number(sample.values[0])}: nothing matters here."
+        return
+    if optimum.detected and not indices.detected:
+        yield "Over the whole ranges no effect stands out: a few extreme trials hide what the good ones show."
         return
     if not indices.detected:
         yield (
@@ -120,7 +124,7 @@ def _basis(sample: Sample) -> Iterator[str]:
     yield f"The analysis is of {sample.scale.name}, from {n} trials that ran to the end{pruned}."
     if sample.guess is not None:
         yield (
-            f"{diverged} of them diverged. A diverged trial is kept, with its best finite epoch or the value of "
+            f"{diverged or 'None'} of them diverged. A diverged trial is kept, with its best finite epoch or the value of "
             f"guessing ({number(sample.guess)}), whichever is better."
         )
     elif diverged:
@@ -134,7 +138,7 @@ def _basis(sample: Sample) -> Iterator[str]:
 
 def write_findings(sample: Sample, indices: Sensitivity, optimum: Optimum) -> list[str]:
     return [
-        *_best(sample, optimum),
+        *_best(sample, indices, optimum),
         *_edges(sample, optimum),
         *_importance(sample, indices, optimum),
         *_doubts(sample, indices),

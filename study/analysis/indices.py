@@ -1,5 +1,6 @@
 """Sobol indices of a surrogate, with intervals."""
 
+import math
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -14,10 +15,11 @@ from study.analysis.surrogate import Surrogate
 Z90 = 1.645
 POINTS = 2048
 PAIRED_AXES = 4
-# The posterior holds the kernel's settings fixed, so it is too sure of itself. These two widen it, and were set on the
-# benchmark's first three functions.
+# The posterior holds the kernel's settings fixed, so it is too sure of itself, above all of who shares an interaction.
+# These widen it. They were set by trial on test functions, none of them among the benchmark's held-out ones.
 INFLATION = 1.3
-MISFIT_MARGIN = 0.1
+MISFIT_MARGIN = 0.12
+INTERACTION_MARGIN = 0.8
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,12 @@ def sensitivity(study: optuna.Study) -> Sensitivity:
     """
     sample = read_sample(study)
     with threadpool_limits(1):  # the matrices are small, and the rounding must not depend on the machine's cores
-        return indices_of(sample, Surrogate(sample.axes, sample.positions, sample.scores, sample.searched))
+        return indices_of(sample, *fit_surrogates(sample))
+
+
+def fit_surrogates(sample: Sample) -> tuple[Surrogate, Cliff | None]:
+    plain = Surrogate(sample.axes, sample.positions, sample.scores, sample.searched)
+    return plain, find_cliff(plain, sample.positions)
 
 
 def exact_shares(surrogate: Surrogate) -> Shares:
@@ -106,7 +113,7 @@ def sampled_shares(cliff: Cliff, points: int) -> Shares:
     return Shares(np.minimum(first, total), total, pairs, float(variance.mean()), 0.7 / points**0.5)
 
 
-def indices_of(sample: Sample, plain: Surrogate, points: int = POINTS) -> Sensitivity:
+def indices_of(sample: Sample, plain: Surrogate, cliff: Cliff | None, points: int = POINTS) -> Sensitivity:
     names = [axis.name for axis in sample.axes]
     constant = dict.fromkeys(sample.constant, Index(0.0, 0.0, 0.0))
     n = len(plain.y)
@@ -115,29 +122,32 @@ def indices_of(sample: Sample, plain: Surrogate, points: int = POINTS) -> Sensit
         noise = Index(0.0, 0.0, 0.0) if plain.flat else Index(1.0, max(0.0, 1 - 2.5 / n**0.5), 1.0)
         return Sensitivity(unknown, dict(unknown), {}, noise, False, 0.0, sample.scale.name, n)
 
-    cliff = find_cliff(plain, sample.positions)
     shares = sampled_shares(cliff, points) if cliff else exact_shares(plain)
     even = plain.even
     missed = float(np.mean((cliff or plain).left_out_errors[even] ** 2))
     noise_variance = cliff.noise if cliff else float(plain.kernel.noise(plain.searched)[even].mean())
     unexplained = min(missed / (shares.variance + noise_variance), 1.0)
-    margin = MISFIT_MARGIN * (unexplained * 100 / max((~sample.searched).sum(), 10)) ** 0.5
+    doubt = (unexplained * 100 / max((~sample.searched).sum(), 10)) ** 0.5
 
-    def index(draws: np.ndarray) -> Index:
+    def index(draws: np.ndarray, interacting: float = 0.0) -> Index:
         value = float(draws.mean().clip(0, 1))
-        reach = (margin + shares.error) * (0.1 + 2 * (value * (1 - value)) ** 0.5)
-        half = float(np.hypot(INFLATION * Z90 * draws.std(), reach)) + 0.002
+        reach = (MISFIT_MARGIN * doubt + shares.error) * (0.1 + 2 * (value * (1 - value)) ** 0.5)
+        half = math.hypot(INFLATION * Z90 * draws.std(), reach, INTERACTION_MARGIN * doubt * interacting) + 0.002
         return Index(value, max(value - half, 0.0), min(value + half, 1.0))
 
+    # A cliff's draws already move its edge, which is where its interactions come from.
+    interacting = (shares.total - shares.first).mean(axis=1) * (cliff is None)
     order = np.argsort(-shares.total.mean(axis=1))
-    pairs = {(names[i], names[j]): index(draws) for (i, j), draws in shares.pairs.items()}
+    pairs = {
+        (names[i], names[j]): index(draws, draws.mean() * (cliff is None)) for (i, j), draws in shares.pairs.items()
+    }
     share = noise_variance / (shares.variance + noise_variance)
     # A variance is known to a factor, and what the surrogate cannot resolve may be noise or may be not.
     factor = float(np.exp(2 * Z90 * (2 / even.sum()) ** 0.5))
     odds = share / (1 - share)
     return Sensitivity(
         first={names[j]: index(shares.first[j]) for j in order} | constant,
-        total={names[j]: index(shares.total[j]) for j in order} | constant,
+        total={names[j]: index(shares.total[j], interacting[j]) for j in order} | constant,
         pairs=dict(sorted(pairs.items(), key=lambda item: -item[1].value)),
         noise=Index(share, odds / (odds + factor), max(odds / (odds + 1 / factor), unexplained)),
         detected=True,

@@ -10,7 +10,7 @@ Products of the φ are orthonormal too, so each belongs to exactly one term of S
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import lapack
@@ -20,9 +20,10 @@ from study.analysis.axes import Axis
 
 MODES = 32
 NOISE_FLOOR = 1e-5
+IDLE = 3.0  # log likelihood
 # Mean and standard deviation of the logarithm of each setting, for values standardised to variance 1.
 SHARED_PRIOR = np.array([(-1.0, 2.0), (-3.0, 4.0), (0.0, 1.0), (-6.0, 4.0)])  # σ², noise, search's noise and offset
-AXIS_PRIOR = np.array([(-2.0, 3.0), (-4.0, 3.0), (0.5, 1.0), (0.7, 0.6)])  # w, a, width, decay
+AXIS_PRIOR = np.array([(-3.5, 2.5), (-4.0, 3.0), (0.5, 0.8), (0.9, 0.4)])  # w, a, width, decay
 
 
 @lru_cache(maxsize=64)
@@ -43,6 +44,10 @@ def basis(axis: Axis, positions: np.ndarray) -> np.ndarray:
     fraction = (place - below)[:, None]
     table = node_basis(axis)
     return table[below] * (1 - fraction) + table[below + 1] * fraction
+
+
+def bases_at(axes: Sequence[Axis], positions: np.ndarray) -> list[np.ndarray]:
+    return [basis(axis, column) for axis, column in zip(axes, positions.T, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +72,20 @@ class Kernel:
     def additive(self) -> np.ndarray:
         return np.exp(self.logs[5::4])
 
+    def without(self, j: int) -> "Kernel":
+        logs = self.logs.copy()
+        logs[4 + 4 * j : 6 + 4 * j] = -np.inf
+        return Kernel(self.axes, logs)
+
     def noise(self, searched: np.ndarray) -> np.ndarray:
         return np.exp(self.logs[1] + self.logs[2] * searched) + NOISE_FLOOR
 
-    def spectrum(self, j: int) -> tuple[np.ndarray, np.ndarray]:
-        """s_j, which sums to 1, and its derivatives by the logarithms of its width and its decay."""
+    @cached_property
+    def spectra(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each s_j, which sums to 1, and its derivatives by the logarithms of its width and its decay."""
+        return [self._spectrum(j) for j in range(len(self.axes))]
+
+    def _spectrum(self, j: int) -> tuple[np.ndarray, np.ndarray]:
         width, decay = np.exp(self.logs[6 + 4 * j : 8 + 4 * j])
         # Categories have no order, so no mode is smoother than another.
         order = np.arange(node_basis(self.axes[j]).shape[1]) * (not self.axes[j].choices)
@@ -82,7 +96,7 @@ class Kernel:
         return shares, shares * (slopes - (slopes @ shares)[:, None])
 
     def factors(self, left: Sequence[np.ndarray], right: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [(a * self.spectrum(j)[0]) @ b.T for j, (a, b) in enumerate(zip(left, right, strict=True))]
+        return [(a * self.spectra[j][0]) @ b.T for j, (a, b) in enumerate(zip(left, right, strict=True))]
 
     def signal(self, factors: Sequence[np.ndarray]) -> np.ndarray:
         product, total = np.array(self.variance), np.array(1.0)  # the 1 is the unknown mean's variance
@@ -90,6 +104,10 @@ class Kernel:
             product = product * (1 + joint * factor)
             total = total + additive * factor
         return product + total
+
+    def variances(self, bases: Sequence[np.ndarray]) -> np.ndarray:
+        """The diagonal of the signal's covariance."""
+        return self.signal([rows**2 @ shares for rows, (shares, _) in zip(bases, self.spectra, strict=True)])
 
     def inverse(self, factors: Sequence[np.ndarray], searched: np.ndarray) -> tuple[np.ndarray, float]:
         """K⁻¹ and log det K."""
@@ -117,7 +135,7 @@ def misfit(kernel: Kernel, bases: list[np.ndarray], y: np.ndarray, searched: np.
     gradient[:4] = before[-1].sum(), by_noise.sum(), by_noise @ searched, kernel.offset * (searched @ slope @ searched)
     after = np.array(1.0)
     for j in reversed(range(len(bases))):
-        shares, slopes = kernel.spectrum(j)
+        shares, slopes = kernel.spectra[j]
         joint = kernel.joint[j] * ((before[j] * after) @ bases[j] * bases[j]).sum(axis=0)
         additive = kernel.additive[j] * (slope @ bases[j] * bases[j]).sum(axis=0)
         gradient[4 + 4 * j : 8 + 4 * j] = joint @ shares, additive @ shares, *(slopes @ (joint + additive))
@@ -145,6 +163,22 @@ def fit_kernel(
         jac=True,
         method="L-BFGS-B",
         bounds=list(zip(centre - 4 * spread, centre + 3 * spread, strict=True)),
-        options={"maxfun": 60, "ftol": 1e-4, "maxcor": 30},
+        options={"maxfun": 60 if start is None else 10, "ftol": 1e-4, "maxcor": 30},
     )
     return Kernel(axes, found.x)
+
+
+def drop_idle_axes(kernel: Kernel, bases: list[np.ndarray], y: np.ndarray, searched: np.ndarray) -> Kernel:
+    """Remove each axis that adds no more to the likelihood than fitting to noise often would."""
+    factors = kernel.factors(bases, bases)
+
+    def cost(candidate: Kernel) -> float:
+        inverse, log_determinant = candidate.inverse(factors, searched)
+        # With the overall variance refitted, or the noise that the axis had absorbed would count for it.
+        return (len(y) * np.log(y @ inverse @ y) + log_determinant) / 2
+
+    current = cost(kernel)
+    for j in np.argsort(kernel.variance * kernel.joint + kernel.additive):
+        if (simpler := cost(kernel.without(j))) < current + IDLE:
+            kernel, current = kernel.without(j), simpler
+    return kernel

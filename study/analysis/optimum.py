@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from study.analysis.axes import Axis
+from study.analysis.cliff import Cliff
 from study.analysis.effects import Curve, curve, grid, in_units
 from study.analysis.indices import Z90
 from study.analysis.sample import Sample
@@ -14,7 +15,7 @@ from study.analysis.surrogate import Surrogate
 CAUTION = 0.5  # standard deviations charged to a setting, so that a guess far from any trial does not win
 LEAST_TOLERANCE = 0.05  # of the gap between the best settings and the median survey trial
 EDGE = 0.06
-CENTRING = 0.01  # breaks ties, so that a parameter with no effect is not sent to the end of its range
+CENTRING = 0.01  # breaks ties, so that a parameter with no effect goes where the good trials are
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,21 +51,48 @@ class Optimum:
 
 
 class _Magnified:
-    """A surrogate of asinh(score), which keeps the detail among the good trials and flattens the far cliffs."""
+    """A surrogate of asinh(score), which keeps the detail among the good trials and flattens the far slopes.
 
-    def __init__(self, sample: Sample, plain: Surrogate) -> None:
-        scores = sample.scores
+    A cliff's plateau is left out of the fit, where it would raise ripples, and comes back as a risk.
+    """
+
+    def __init__(self, sample: Sample, plain: Surrogate, cliff: Cliff | None) -> None:
+        kept = ~cliff.fallen if cliff else np.ones(len(sample.values), dtype=bool)
+        scores = sample.scores[kept]
+        self.cliff, self.positions, self.active = cliff, sample.positions[kept], sample.active[kept]
+        self.plateau = plain.centre + plain.spread * cliff.plateau if cliff else 0.0
         self.origin = scores.min()
-        sound = scores[plain.even & ~sample.diverged & (scores < scores.max()) & (scores > self.origin)]
-        self.unit = (np.quantile(sound, 0.3) - self.origin) if len(sound) else (plain.spread or 1.0)
+        sound = scores[(plain.even & ~sample.diverged)[kept] & (scores < scores.max()) & (scores > self.origin)]
+        self.unit = np.median(sound) - self.origin if len(sound) else (plain.spread or 1.0)
         warped = np.arcsinh((scores - self.origin) / self.unit)
-        self.surrogate = Surrogate(sample.axes, sample.positions, warped, sample.searched)
+        self.surrogate = Surrogate(sample.axes, self.positions, warped, sample.searched[kept], sparse=True)
+        # Rated by the other trials, since those picked by their own values would be the lucky ones.
+        rating = self.surrogate.y - self.surrogate.left_out_errors
+        self.good = np.argsort(rating, kind="stable")[: max(10, len(rating) // 5)]
 
-    def score(self, warped: Any) -> Any:
+    def _score(self, warped: Any) -> Any:
         return self.origin + self.unit * np.sinh(warped)
 
+    def band(self, positions: np.ndarray, deviations: float = Z90) -> np.ndarray:
+        """Three rows of scores: the expected, the optimistic and the pessimistic."""
+        sides = deviations * np.array([0, -1, 1])
+        scores = self._score(self.surrogate.mean(positions) + np.outer(sides, self.surrogate.deviation(positions)))
+        if self.cliff:
+            chances = self.cliff.chances(positions)
+            risk = (chances.mean(axis=1) + np.outer(sides, chances.std(axis=1))).clip(0, 1)
+            scores += risk * (self.plateau - scores)
+        return scores
+
     def cautious(self, positions: np.ndarray) -> np.ndarray:
-        return self.surrogate.mean(positions) + CAUTION * self.surrogate.deviation(positions)
+        return self.band(positions, CAUTION)[2] / self.unit
+
+    def seed_deviation(self, point: np.ndarray) -> float:
+        """Noise is seldom the same everywhere, so it is read from the good trials alone."""
+        surrogate = self.surrogate
+        noise_share = surrogate.kernel.noise(surrogate.searched) * surrogate.inverse.diagonal()
+        scatter = surrogate.spread * np.mean((surrogate.left_out_errors**2 * noise_share)[self.good]) ** 0.5
+        warped = surrogate.mean(point[None])[0]
+        return float(self._score(warped + scatter) - self._score(warped - scatter)) / 2
 
 
 def _line(point: np.ndarray, j: int, positions: np.ndarray) -> np.ndarray:
@@ -75,17 +103,16 @@ def _line(point: np.ndarray, j: int, positions: np.ndarray) -> np.ndarray:
 
 def _best_point(sample: Sample, model: _Magnified) -> tuple[np.ndarray, np.ndarray]:
     """The position, and which parameters exist there."""
-    candidates = np.argsort(model.surrogate.mean(sample.positions), kind="stable")[:100]
-    start = candidates[model.cautious(sample.positions[candidates]).argmin()]
-    point = sample.positions[start].copy()
+    start = model.good[model.cautious(model.positions[model.good]).argmin()]
+    point, usual = model.positions[start].copy(), np.median(model.positions[model.good], axis=0)
     # In a conditional space only a combination that was drawn is known to exist.
     if sample.active.all() and not model.surrogate.flat:
         for _ in range(3):
             for j, axis in enumerate(sample.axes):
                 options = np.r_[point[j], grid(axis, 2)]
-                costs = model.cautious(_line(point, j, options)) + CENTRING * (options - 0.5) ** 2
+                costs = model.cautious(_line(point, j, options)) + CENTRING * (options - usual[j]) ** 2
                 point[j] = axis.position(axis.value(options[costs.argmin()]))
-    return point, sample.active[start]
+    return point, model.active[start]
 
 
 def _edge(axis: Axis, positions: np.ndarray, band: np.ndarray, tolerance: float) -> Literal["low", "high"] | None:
@@ -104,30 +131,19 @@ def _edge(axis: Axis, positions: np.ndarray, band: np.ndarray, tolerance: float)
     return ("low" if low else "high") if still_improving else None
 
 
-def find_optimum(sample: Sample, plain: Surrogate) -> Optimum:
-    model = _Magnified(sample, plain)
-    surrogate = model.surrogate
+def find_optimum(sample: Sample, plain: Surrogate, cliff: Cliff | None) -> Optimum:
+    model = _Magnified(sample, plain, cliff)
     point, active = _best_point(sample, model)
-    warped = surrogate.mean(point[None])[0]
-    best = model.score(warped)
-
-    # Noise is seldom the same everywhere, so it is read from the trials that the surrogate rates best.
-    expected = surrogate.y - surrogate.left_out_errors
-    good = np.argsort(expected, kind="stable")[: max(10, len(expected) // 5)]
-    scatter = surrogate.spread * min(
-        1.48 * np.median(abs(surrogate.left_out_errors[good])), surrogate.kernel.noise(surrogate.searched).max() ** 0.5
-    )
-    noise = (model.score(warped + scatter) - model.score(warped - scatter)) / 2
+    best, noise = model.band(point[None])[0, 0], model.seed_deviation(point)
     tolerance = max(noise, LEAST_TOLERANCE * (np.median(sample.scores[plain.even]) - best))
-    detected = surrogate.detected or plain.detected
+    detected = plain.detected or model.surrogate.detected
 
     slices = {}
     for j in np.flatnonzero(active).tolist():
         axis = sample.axes[j]
         positions = grid(axis, 2)
         positions = np.unique(np.r_[positions[abs(positions - point[j]) > 1e-9], point[j]])
-        line = _line(point, j, positions)
-        scores = model.score(surrogate.mean(line) + Z90 * np.outer([0, -1, 1], surrogate.deviation(line)))
+        scores = model.band(_line(point, j, positions))
         within = (scores[0] <= best + tolerance) | (not detected)
         if not axis.choices:
             stretch = np.cumsum(~within)

@@ -142,7 +142,9 @@ def _searched(trials: list[FrozenTrial], axes: Sequence[Axis], positions: np.nda
     # With no record of the phase, the survey is the longest opening run that is unpruned and evenly spread.
     count = sum(trial.number < first_pruned for trial in trials)
     while count > 1 and unevenness(axes, positions[:count]) > EVEN:
-        count -= 1 + count // 50
+        # The search began where the rest of the run is most clearly uneven.
+        starts = range(0, count, 1 + count // 100)
+        count = max(starts, key=lambda start: unevenness(axes, positions[start:count]))
     return np.arange(len(trials)) >= count
 
 

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from study.analysis.effects import Curve, Map, average_curves, maps
 from study.analysis.epochs import indices_by_epoch
 from study.analysis.findings import write_findings
-from study.analysis.indices import Sensitivity, indices_of
+from study.analysis.indices import Sensitivity, fit_surrogates, indices_of
 from study.analysis.optimum import Optimum, find_optimum
 from study.analysis.sample import Sample, TooFewTrialsError, read_sample
 from study.analysis.surrogate import Surrogate
@@ -48,8 +48,8 @@ def analyse(study: optuna.Study) -> Analysis:
     except TooFewTrialsError as error:
         return Analysis([str(error), *notes], None, None)
     with threadpool_limits(1):
-        plain = Surrogate(sample.axes, sample.positions, sample.scores, sample.searched)
-        indices = indices_of(sample, plain)
-        optimum = find_optimum(sample, plain)
+        plain, cliff = fit_surrogates(sample)
+        indices = indices_of(sample, plain, cliff)
+        optimum = find_optimum(sample, plain, cliff)
         details = Details(sample, plain, indices, optimum, average_curves(sample, plain), maps(sample, plain, indices))
     return Analysis([*write_findings(sample, indices, optimum), *notes], optimum.params, details)

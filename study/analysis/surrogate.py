@@ -8,7 +8,7 @@ import numpy as np
 
 from study.analysis.axes import Axis
 from study.analysis.detection import stands_out
-from study.analysis.kernel import Kernel, basis, fit_kernel
+from study.analysis.kernel import Kernel, bases_at, drop_idle_axes, fit_kernel
 
 TUNING_TRIALS = 400
 TERMS = 1500
@@ -32,6 +32,7 @@ class Surrogate:
         scores: np.ndarray,
         searched: np.ndarray,
         start: Kernel | None = None,
+        sparse: bool = False,
     ) -> None:
         self.axes = axes
         self.searched = searched.astype(float)
@@ -42,11 +43,14 @@ class Surrogate:
         self.centre = float((scores / peak).mean() * peak)
         self.spread = 0.0 if self.flat else float((scores / peak).std() * peak)
         self.y = (scores - self.centre) / (self.spread or np.inf)
-        self.bases = self._bases(positions)
+        self.bases = bases_at(self.axes, positions)
 
         some = np.linspace(0, len(scores) - 1, min(len(scores), TUNING_TRIALS)).astype(int)
         y, chosen = self.y[some], self.searched[some]
-        self.kernel = fit_kernel(axes, [rows[some] for rows in self.bases], y, chosen, start)
+        tuning = [rows[some] for rows in self.bases]
+        self.kernel = fit_kernel(axes, tuning, y, chosen, start)
+        if sparse and not self.flat:
+            self.kernel = drop_idle_axes(self.kernel, tuning, y, chosen)
         self.inverse = self.kernel.inverse(self.kernel.factors(self.bases, self.bases), self.searched)[0]
         self.weights = self.inverse @ self.y
 
@@ -64,20 +68,17 @@ class Surrogate:
         """Each standardised value less its prediction from all the other trials."""
         return self.weights / self.inverse.diagonal()
 
-    def _bases(self, positions: np.ndarray) -> list[np.ndarray]:
-        return [basis(axis, column) for axis, column in zip(self.axes, positions.T, strict=True)]
-
     def _covariance(self, left: list[np.ndarray], right: list[np.ndarray]) -> np.ndarray:
         return self.kernel.signal(self.kernel.factors(left, right))
 
     def mean(self, positions: np.ndarray) -> np.ndarray:
-        return self.centre + self.spread * (self._covariance(self._bases(positions), self.bases) @ self.weights)
+        return self.centre + self.spread * (self._covariance(bases_at(self.axes, positions), self.bases) @ self.weights)
 
     def deviation(self, positions: np.ndarray) -> np.ndarray:
         """Standard deviation of the noise-free score."""
-        bases = self._bases(positions)
+        bases = bases_at(self.axes, positions)
         cross = self._covariance(bases, self.bases)
-        prior = self.kernel.signal([rows**2 @ self.kernel.spectrum(j)[0] for j, rows in enumerate(bases)])
+        prior = self.kernel.variances(bases)
         return self.spread * np.sqrt(np.maximum(prior - (cross @ self.inverse * cross).sum(axis=1), 0))
 
     def _strongest_terms(self) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +87,7 @@ class Surrogate:
         modes, variances = np.zeros((1, 0), dtype=int), np.array([kernel.variance])
         main_modes, main_variances = [np.zeros((1, d), dtype=int)], [np.array([kernel.variance + 1])]
         for j in range(d):
-            shares = kernel.spectrum(j)[0]
+            shares = kernel.spectra[j][0]
             grown = np.outer(variances, np.r_[1, kernel.joint[j] * shares])
             row, mode = np.unravel_index(np.argsort(-grown, axis=None)[:TERMS], grown.shape)
             modes, variances = np.c_[modes[row], mode], grown[row, mode]
@@ -107,7 +108,7 @@ class Surrogate:
         # Matheron's rule: a draw from the prior, moved by what the data say of its error. Terms too small to keep
         # disturb the data as noise does.
         rng = np.random.default_rng(0)
-        whole = self.kernel.signal([rows**2 @ self.kernel.spectrum(j)[0] for j, rows in enumerate(self.bases)])
+        whole = self.kernel.variances(self.bases)
         noise = self.kernel.noise(self.searched) + np.maximum(whole - (gain * terms).sum(axis=0), 0)
         prior = np.sqrt(variances)[:, None] * rng.standard_normal((len(modes), DRAWS))
         seen = terms.T @ prior + np.sqrt(noise)[:, None] * rng.standard_normal((n, DRAWS))

@@ -27,11 +27,13 @@ def _digits(values: np.ndarray) -> int:
 
 
 def _trials(sample: Sample, x: Axis, heights: np.ndarray, marker: Trace, digits: int = 3) -> list[Trace]:
-    """The trials' positions along `x`, with the diverged ones as crosses. A height of NaN hides a trial."""
+    """The trials' positions along `x`, with the diverged ones in red. A height of NaN hides a trial."""
     j = sample.axes.index(x)
     rows = np.flatnonzero(sample.active[:, j] & np.isfinite(heights))
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).astype(int)]
-    cross = {"symbol": "x", "size": 7, "color": DIVERGED}
+    cross = {"symbol": "x", "size": marker["size"] + 2, "color": DIVERGED}
+    if marker.get("symbol") == "line-ns":
+        cross = marker | {"line": {"width": 1, "color": DIVERGED}}
     groups = (("trial", rows[~sample.diverged[rows]], marker), ("diverged", rows[sample.diverged[rows]], cross))
     return [
         {
@@ -176,7 +178,7 @@ def map_figure(details: Details, found: Map) -> Figure:
         diamond = {"color": COLOURS[1], "size": 13, "symbol": "diamond", "line": {"width": 1.5, "color": "#222"}}
         data.append({"name": "recommended", "x": x, "y": y, "mode": "markers", "marker": diamond, "hoverinfo": "skip"})
     averaged = ", averaged over the other parameters" if len(sample.axes) > 2 else ""
-    caveat = "yellow is best" if details.sensitivity.detected else "no pattern here stands out from noise"
+    caveat = "yellower is better" if details.sensitivity.detected else "no pattern here stands out from noise"
     return style.figure(
         f"{plain(found.x.label, 28)} × {plain(found.y.label, 28)}",
         f"Expected {plain(scale.metric, 30)}{averaged}; {caveat}",

@@ -6,7 +6,7 @@ from typing import Any
 
 from study.analysis import Index
 from study.analysis.summary import Details
-from study.views.style import COLOURS, TEXT, Figure, axis, band, figure, plain, rounded
+from study.views.style import COLOURS, TEXT, Figure, axis, band, faded, figure, plain, rounded
 
 MOST_BARS = 10
 LINE_LENGTH, MOST_LINES = 104, 23
@@ -42,7 +42,7 @@ def _bars(name: str, rows: Sequence[float], indices: Sequence[Index], colour: st
         "y": list(rows),
         "x": rounded(index.value for index in indices),
         "width": width,
-        "marker": {"color": colour},
+        "marker": {"color": faded(colour, 0.45), "line": {"color": colour, "width": 1}},
         "error_x": {
             "array": rounded(index.high - index.value for index in indices),
             "arrayminus": rounded(index.value - index.low for index in indices),
@@ -66,7 +66,7 @@ def indices_figure(details: Details) -> Figure:
         _bars("total", [row - 0.19 for row in rows], [found.total[name] for name in names], COLOURS[0], 0.36),
         _bars("alone (first-order)", [row + 0.19 for row in rows], [found.first[n] for n in names], COLOURS[1], 0.36),
         _bars("pair", range(len(names), len(ticks) - 1), [found.pairs[pair] for pair in pairs], COLOURS[2], 0.45),
-        _bars("noise (of all variance)", [len(ticks) - 1], [found.noise], "#b4b9c0", 0.45),
+        _bars("noise (of all variance)", [len(ticks) - 1], [found.noise], TEXT, 0.45),
     ]
     subtitle = (
         f"Sobol indices of {plain(found.scale, 30)}, with 90% intervals, from {found.n_trials} trials"

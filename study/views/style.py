@@ -78,8 +78,9 @@ def _round_values(low: float, high: float, log: bool, most: int) -> list[float]:
 
 
 def _tick(value: float) -> str:
-    if value and not 1e-3 <= abs(value) < 1e6 and float(f"{value:.2g}") == float(f"{value:.9g}"):
-        return f"{value:.2g}".replace("e-0", "e-").replace("e+0", "e")
+    if value and not 1e-3 <= abs(value) < 1e6:
+        mantissa, exponent = f"{value:.8e}".split("e")
+        return f"{float(mantissa):.9g}e{int(exponent)}"
     return f"{value:.9g}"
 
 
