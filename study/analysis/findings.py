@@ -124,8 +124,8 @@ def _basis(sample: Sample) -> Iterator[str]:
     yield f"The analysis is of {sample.scale.name}, from {n} trials that ran to the end{pruned}."
     if sample.guess is not None:
         yield (
-            f"{diverged or 'None'} of them diverged. A diverged trial is kept, with its best finite epoch or the value of "
-            f"guessing ({number(sample.guess)}), whichever is better."
+            f"{diverged or 'None'} of them diverged. A diverged trial is kept, with its best finite epoch or "
+            f"the value of guessing ({number(sample.guess)}), whichever is better."
         )
     elif diverged:
         worst = number(sample.values[sample.scores.argmax()])

@@ -153,7 +153,7 @@ def map_figure(details: Details, found: Map) -> Figure:
     extent = np.r_[found.values.ravel(), np.quantile(sample.values, [0.25, 0.75])]
     key = style.value_axis("", extent, scale.log)
     log = key.get("type") == "log"
-    shown, extent = (np.log10(found.values), np.log10(extent)) if log else (found.values, extent)
+    shown, extent = (np.log10(found.values), np.log10(extent[extent > 0])) if log else (found.values, extent)
     bar: Trace = {"title": {"text": plain(scale.metric, 30), "side": "right"}, "thickness": 14, "outlinewidth": 0}
     if log:
         bar |= {"tickvals": rounded(np.log10(key["tickvals"])), "ticktext": key["ticktext"]}
