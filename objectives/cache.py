@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
-
 
 def folder(kind: str) -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sgd-study"
@@ -22,6 +20,8 @@ def digest(*parts: object) -> str:
 def made_once(path: Path, make: Callable[[Path], object]) -> Path:
     """`path`, which the first process to ask makes while the others wait. It is never seen half-written."""
     if not path.exists():
+        from filelock import FileLock
+
         with FileLock(f"{path}.lock"):
             if not path.exists():
                 partial = path.with_suffix(f".partial{path.suffix}")

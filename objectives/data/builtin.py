@@ -49,7 +49,9 @@ def _idx(dataset: str, class_names: list[str] | None, data_dir: Path | None, tes
     wanted = {split: names for split, names in _IDX_FILES.items() if test or split == "train"}
     names = [name for pair in _IDX_FILES.values() for name in pair]
     root = _obtain(dataset, data_dir, lambda root: all(find(root, n) for n in names), [f"{n}.gz" for n in names])
-    return Examples(dataset, {split: (read(x)[:, None], read(y)) for split, (x, y) in wanted.items()}, True, class_names)
+    return Examples(
+        dataset, {split: (read(x)[:, None], read(y)) for split, (x, y) in wanted.items()}, True, class_names
+    )
 
 
 def _cifar(dataset: str, data_dir: Path | None, test: bool) -> Examples:

@@ -17,7 +17,9 @@ def read_datasets(factory: Callable[[], Any], name: str, test: bool) -> Examples
     try:
         with seeded(0):  # so that a random_split in the factory splits alike on every launch
             datasets = _by_split(factory(), name)
-            parts = {split: _read(data, f"{name}, {split}") for split, data in datasets.items() if test or split != "test"}
+            parts = {
+                split: _read(data, f"{name}, {split}") for split, data in datasets.items() if test or split != "test"
+            }
             pictures = isinstance(datasets["train"][0][0], Image.Image)
     except TaskError:
         raise

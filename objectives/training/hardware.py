@@ -1,16 +1,19 @@
 """The devices that this process may use, and what they are good at."""
 
+import ctypes
 import math
 import os
+import platform
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
 import torch
 
 from objectives.data import Data, Split
 from objectives.errors import TaskError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def usable_cores() -> int:
@@ -39,8 +42,19 @@ def has_fast_bfloat16(device: str) -> bool:
     return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
-def free_memory(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+def total_memory(gpu: str) -> int:
+    return torch.cuda.get_device_properties(gpu).total_memory
+
+
+def tune_process(threads: int) -> None:
+    """Process-wide settings for a process that only trains."""
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # dying units and moments would otherwise slow every operation on them
+    if platform.libc_ver()[0] == "glibc":
+        # By default it gives each large freed tensor back to the kernel, and faults it in again on the next step.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**29)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -34,7 +34,10 @@ class Network:
         # Frozen parameters are the same in every trial.
         self.frozen = {name: p.detach() for name, p in self.model.named_parameters() if not p.requires_grad}
         self._sizes = [shape.numel() for shape in self.shapes.values()]
-        aliases = [*self.model.named_parameters(remove_duplicate=False), *self.model.named_buffers(remove_duplicate=False)]
+        aliases = [
+            *self.model.named_parameters(remove_duplicate=False),
+            *self.model.named_buffers(remove_duplicate=False),
+        ]
         self._tied = len({id(tensor) for _, tensor in aliases}) < len(aliases)
         if self.bfloat16 and packed:  # vmap's BatchNorm cannot mix precisions
             for layer in self.model.modules():

@@ -1,5 +1,6 @@
 """Trials that train side by side, each in its own place along the first axis of every tensor."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -118,12 +119,16 @@ class Pack:
             point |= self.rule.curves({name: values[place] for name, values in during.items()}, tallies)
             run.record(point, tallies, {name: values[place] for name, values in readings.state.items()})
 
-    def test(self, run: Run) -> tuple[float, float]:
-        """The loss and accuracy of a run's best epoch on the test split."""
+    def test(self, run: Run) -> dict[str, float]:
+        """A run's best epoch on the test split. As on validation, no result is worse than guessing."""
         assert self.data.test is not None
-        state = {name: value.to(self.device)[None] for name, value in run.best.items()}
-        loss, accuracy = self._evaluate(state, self.data.test)[0].tolist()
-        return loss, accuracy
+        loss, accuracy = self.task.traits.guess_loss, 1 / self.task.blueprint.num_classes
+        if run.best:
+            state = {name: value.to(self.device)[None] for name, value in run.best.items()}
+            found_loss, found_accuracy = self._evaluate(state, self.data.test)[0].tolist()
+            if math.isfinite(found_loss):
+                loss, accuracy = min(loss, found_loss), max(accuracy, found_accuracy)
+        return {"test_loss": loss, "test_accuracy": accuracy}
 
     def _batches(self) -> Iterator[tuple[Tensor, ...]]:
         (x, y), task = self.data.train, self.task
@@ -150,7 +155,9 @@ class Pack:
         size = max(self.task.batch_size, self._piece_bytes // (width * self.task.traits.activations))
 
         def score(w: Tensor, buffers: State) -> Tensor:
-            pieces = (network.normalise(x.to(self.device, non_blocking=True), network.scaling) for x in split.x.split(size))
+            pieces = (
+                network.normalise(x.to(self.device, non_blocking=True), network.scaling) for x in split.x.split(size)
+            )
             logits = torch.cat([network.logits(w, buffers, x) for x in pieces])
             return torch.stack([self.loss(logits, y), (logits.argmax(1) == y).to(logits.dtype).mean()])
 

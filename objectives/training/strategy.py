@@ -1,0 +1,75 @@
+"""Chooses the pack's width, compilation and precision for a model, a device and an amount of work."""
+
+import math
+from dataclasses import dataclass
+
+from objectives.training.compiler import has_compiler
+from objectives.training.hardware import has_fast_bfloat16, total_memory
+from objectives.training.task import Task, Traits
+
+# Below this many operations in a minibatch's forward pass, a CPU spends its time on overhead, which a pack shares.
+SMALL_FLOPS = 1e7
+# A GPU is full at about this many, over the whole pack.
+GPU_FLOPS = 2e10
+CPU_WIDTH, GPU_WIDTH = 8, 128
+# Compiling takes about 20 s, once for each machine. The estimate below is of the time without it.
+WORTH_COMPILING_SECONDS = 30
+_STEP_OVERHEAD_SECONDS, _FLOPS_PER_SECOND = 1e-3, {"cpu": 5e10, "gpu": 2e13}
+
+
+@dataclass(frozen=True)
+class Strategy:
+    width: int
+    compiled: bool
+    reason: str = ""
+
+    def __str__(self) -> str:
+        how = f"packs of {self.width}" if self.width > 1 else "one trial at a time"
+        return f"{how}, {'compiled' if self.compiled else 'not compiled'}{self.reason and f' ({self.reason})'}"
+
+
+@dataclass(frozen=True)
+class Work:
+    trials: int  # left in this study
+    all_trials: int  # left in the whole launch
+    examples: int
+    passes: int
+    workers: int
+
+
+def choose(task: Task, work: Work, devices: list[str], width: int | None, compiled: bool | None) -> Strategy:
+    """`width` and `compiled` are the user's wishes."""
+    traits, on_cpu = task.traits, devices == ["cpu"]
+    if traits.draws:
+        return Strategy(1, False, "the model draws random numbers outside nn.Dropout")
+    flops, small = traits.flops * task.batch_size, _is_small(traits, task.batch_size)
+    share = max(1, min(work.trials, math.ceil(work.all_trials / work.workers)))
+    if width is None and on_cpu:
+        width = CPU_WIDTH if small and share >= CPU_WIDTH / 2 else 1
+    elif width is None:
+        # Weights, their copies and gradients, and the activations of two evaluations.
+        trial_bytes = 4 * (12 * traits.n_weights + 4 * task.batch_size * traits.activations)
+        fitting = total_memory(devices[0]) / 2 / math.ceil(work.workers / len(devices)) / trial_bytes
+        widest = max(1, int(min(GPU_WIDTH, GPU_FLOPS / flops, fitting)))
+        width = math.ceil(share / math.ceil(share / widest))  # the last pack is as full as the first
+    if compiled is None:
+        steps = work.trials * task.epochs * (work.examples // task.batch_size)
+        seconds = steps * (_STEP_OVERHEAD_SECONDS + work.passes * flops / _FLOPS_PER_SECOND["cpu" if on_cpu else "gpu"])
+        # On a CPU the compiler's convolutions and pooling are slower than the library's.
+        compiled = seconds > WORTH_COMPILING_SECONDS and not (on_cpu and traits.convolutional)
+    if compiled and not has_compiler():
+        return Strategy(width, False, "no C++ compiler was found")
+    return Strategy(width, compiled)
+
+
+def choose_precision(traits: Traits, batch_size: int, device: str) -> str:
+    gains = has_fast_bfloat16(device) and not _is_small(traits, batch_size)
+    return "bfloat16" if gains else "float32"
+
+
+def gains_from_threads(task: Task) -> bool:
+    return not _is_small(task.traits, task.batch_size)
+
+
+def _is_small(traits: Traits, batch_size: int) -> bool:
+    return traits.flops * batch_size < SMALL_FLOPS and not traits.convolutional

@@ -1,0 +1,79 @@
+"""Studies and their attributes."""
+
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from storage import tables as t
+from storage.errors import StorageError
+
+LOCK = "studies"  # to be held while creating one
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    id: int
+    name: str
+    minimize: bool
+    attrs: dict[str, Any]
+
+    @property
+    def uid(self) -> str:
+        return self.attrs["uid"]
+
+
+def read_all(connection: sa.Connection) -> list[StoredStudy]:
+    attrs: dict[int, dict[str, Any]] = {}
+    for row in connection.execute(sa.select(t.study_attrs)):
+        attrs.setdefault(row.study_id, {})[row.key] = json.loads(row.value_json)
+    first = (t.directions.c.study_id == t.studies.c.study_id) & (t.directions.c.objective == 0)
+    rows = connection.execute(
+        sa.select(t.studies, t.directions.c.direction).join(t.directions, first).order_by("study_id")
+    )
+    return [StoredStudy(r.study_id, r.study_name, r.direction != "MAXIMIZE", attrs.get(r.study_id, {})) for r in rows]
+
+
+def create(connection: sa.Connection, name: str, minimize: bool, attrs: Mapping[str, Any]) -> StoredStudy:
+    id_ = connection.execute(sa.insert(t.studies).values(study_name=name).returning(t.studies.c.study_id)).scalar_one()
+    direction = "MINIMIZE" if minimize else "MAXIMIZE"
+    connection.execute(sa.insert(t.directions).values(study_id=id_, objective=0, direction=direction))
+    return set_attrs(connection, StoredStudy(id_, name, minimize, {}), {**attrs, "uid": uuid.uuid4().hex})
+
+
+def set_attrs(connection: sa.Connection, study: StoredStudy, attrs: Mapping[str, Any]) -> StoredStudy:
+    c = t.study_attrs.c
+    connection.execute(sa.delete(t.study_attrs).where(c.study_id == study.id, c.key.in_(attrs)))
+    rows = [{"study_id": study.id, "key": key, "value_json": json.dumps(value)} for key, value in attrs.items()]
+    connection.execute(sa.insert(t.study_attrs), rows)
+    return StoredStudy(study.id, study.name, study.minimize, study.attrs | dict(attrs))
+
+
+_UID = sa.select(t.study_attrs.c.value_json).where(
+    t.study_attrs.c.study_id == sa.bindparam("id"), t.study_attrs.c.key == "uid"
+)
+
+
+def check_exists(connection: sa.Connection, study: StoredStudy) -> None:
+    if connection.scalar(_UID, {"id": study.id}) != json.dumps(study.uid):
+        raise StorageError(f"the study {study.name} was deleted while it ran")
+
+
+def tidy(connection: sa.Connection) -> None:
+    """Catch up with what stock tools have done: drop our rows of deleted studies, and tell copied studies apart."""
+    seen = set()
+    for study in read_all(connection):
+        if "definition" in study.attrs and "uid" in study.attrs:
+            if study.uid in seen:
+                set_attrs(connection, study, {"uid": uuid.uuid4().hex})
+            seen.add(study.uid)
+    for table in (t.leases, t.blobs):
+        connection.execute(sa.delete(table).where(table.c.study.not_in(seen)))
+
+
+def reread(connection: sa.Connection, study: StoredStudy) -> StoredStudy:
+    check_exists(connection, study)
+    return next(found for found in read_all(connection) if found.id == study.id)

@@ -1,0 +1,76 @@
+"""Finds studies in a storage by the names that users give."""
+
+import shlex
+from typing import TYPE_CHECKING
+
+from storage import schema, studies
+from storage.database import Database
+from storage.studies import StoredStudy
+from storage.urls import has_password, parse_url
+from study.config.flags import environment
+from study.config.settings import Settings
+from study.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    import optuna
+
+RERUNS = "-reruns"
+
+
+def connect(settings: Settings) -> Database:
+    return Database(parse_url(settings.storage), settings.lease_seconds)
+
+
+def is_ours(study: StoredStudy) -> bool:
+    return "uid" in study.attrs and "definition" in study.attrs
+
+
+def is_search(study: StoredStudy) -> bool:
+    return is_ours(study) and "space" in study.attrs
+
+
+def optimizer_of(study: StoredStudy) -> str:
+    return study.attrs["definition"]["optimizer"]
+
+
+def name_of(study: StoredStudy) -> str:
+    """The `--name` that a study goes by."""
+    if not is_ours(study):
+        return study.name
+    return study.name.removesuffix("" if is_search(study) else RERUNS).removesuffix(f"-{optimizer_of(study)}")
+
+
+def find(database: Database, name: str | None, *, one_name: bool = False, foreign: bool = False) -> list[StoredStudy]:
+    """The studies under a name, or the one with that full name; with no name, all."""
+    known = []
+    if schema.exists(database):
+        with database.reading() as connection:
+            known = [study for study in studies.read_all(connection) if foreign or is_ours(study)]
+    names = list(dict.fromkeys(map(name_of, known)))
+    if not known:
+        raise InputError(
+            f"{database} holds no studies{'' if foreign else ' of ours'}. Check --storage, or launch first."
+        )
+    if name is None and one_name and len(names) > 1:
+        raise InputError(f"{database} holds {', '.join(names)}. Choose one with --name.")
+    found = [study for study in known if name in (None, name_of(study), study.name)]
+    if not found:
+        raise InputError(f"{database} holds nothing named {name}, only {', '.join(names)}{suggest(str(name), names)}")
+    return found
+
+
+def load(database: Database, found: list[StoredStudy]) -> "list[optuna.Study]":
+    import optuna
+
+    with database.translating_errors():
+        storage = database.for_optuna()
+        return [optuna.load_study(study_name=study.name, storage=storage) for study in found]
+
+
+def command_line(command: str, settings: Settings, name: str | None = None) -> str:
+    """What to type to run another command on the same storage. It never holds a password."""
+    words = ["python", "-m", f"study.{command}"]
+    if settings.storage != (environment().get("storage") or Settings.model_fields["storage"].default):
+        url = parse_url(settings.storage)
+        words += ["--storage", "YOUR_URL" if has_password(url) else settings.storage]
+    return shlex.join([*words, *([f"--name={name}"] if name else [])])

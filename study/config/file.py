@@ -1,0 +1,39 @@
+"""Reads `--config FILE.toml`."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from study.config.settings import NAMED_DATASETS
+from study.errors import InputError
+
+MAX_BYTES = 1_000_000
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        with path.expanduser().open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+        if len(raw) > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES:,} bytes, which is too large for a configuration")
+        table = tomllib.loads(raw.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    values: dict[str, Any] = {}
+    for spelt, value in table.items():
+        key = spelt.replace("-", "_")
+        if key in values:
+            raise InputError(f"{path} gives {key} twice")
+        values[key] = _beside(path.expanduser().parent, key, value) if isinstance(value, str) else value
+    return values
+
+
+def _beside(folder: Path, key: str, value: str) -> str:
+    """A path in the file is relative to the file."""
+    is_code = key in ("dataset", "model", "loss") and ".py:" in value
+    is_data = key == "data_dir" or (key == "dataset" and value not in NAMED_DATASETS and ":" not in value)
+    return str(folder / Path(value).expanduser()) if is_code or is_data else value

@@ -1,0 +1,146 @@
+"""Every setting, declared once. Its flag, its TOML key, its check and its help all come from here."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from objectives.factories import Source, label
+from objectives.spaces import METHODS, Space
+from study.config.space import configured_space
+from study.errors import InputError, suggest
+
+USUAL_SCHEDULE = (10, 128)  # epochs and batch size
+NAMED_DATASETS = {"digits": (20, 32)} | dict.fromkeys(("mnist", "fashion-mnist", "cifar10", "cifar100"), USUAL_SCHEDULE)
+
+
+def _count(default: int | None, low: int, high: int, description: str) -> Any:
+    return Field(default, ge=low, le=high, description=description)
+
+
+def _about(default: Any, description: str, **checks: Any) -> Any:
+    return Field(default, description=description, **checks)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    storage: str = _about("sqlite:///study.db", "SQLite or PostgreSQL URL; or set STUDY_STORAGE", repr=False)
+    name: str | None = _about(None, "the studies are NAME-OPTIMIZER (default: DATASET-MODEL)", max_length=200)
+
+    optimizer: list[str] = _about(["sgd-sa", "sgd-g2"], f"repeatable; of {', '.join(METHODS)}", min_length=1)
+    dataset: Source = _about("digits", f"{', '.join(NAMED_DATASETS)}, FILE.npz, an image folder, or FILE.py:FACTORY")
+    data_dir: Path | None = _about(None, "a folder that already holds the named data set's files")
+    image_size: int | None = _count(None, 1, 4096, "the side to which an image folder is scaled and cropped")
+    model: Source = _about("mlp", "mlp, cnn, vgg16, resnet34, a torchvision classifier, or FILE.py:FACTORY")
+    width: int | None = _count(None, 1, 8192, "the width of the model's first hidden layer")
+    loss: Source | None = _about(None, "FILE.py:FUNCTION of (scores, classes), in place of cross-entropy")
+    metric: Literal["loss", "accuracy"] = _about("loss", "the validation figure that a trial is judged by")
+    epochs: int | None = _count(None, 1, 10_000, "epochs in a trial (default: 20 for digits, otherwise 10)")
+    batch_size: int | None = _count(None, 1, 1_000_000, "(default: 32 for digits, otherwise 128)")
+    augment: bool = _about(False, "crop and flip training images at random")
+    weight_decay: Any = _about(None, "L2 coefficient for every optimizer; a range in --config tunes it")
+    safeguard: bool = _about(True, "SGD-G2's shortest probe; without it, the bare published rule")
+    precision: Literal["auto", "float32", "bfloat16", "float64"] = _about("auto", "auto is chosen once, for good")
+    seed: int = _count(0, 0, 2**32 - 1, "fixes the sampled settings, initial weights and batch order")
+    space: dict[str, dict[str, Any]] = {}
+
+    n_trials: int = _count(200, 1, 100_000, "each study's total, over all workers and launches")
+    survey: int | None = _count(None, 0, 100_000, "how many of them are Sobol points (default: about half)")
+    pruner: Literal["calibrated", "none"] = _about("calibrated", "stop search trials that the survey shows cannot win")
+    widen: bool = _about(False, "accept ranges wider than the stored ones, and keep the finished trials")
+
+    workers: int | None = _count(None, 1, 512, "processes on this machine (default: one for each GPU, or else core)")
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = _about("auto", "auto, cpu, cuda or cuda:N")
+    pack: int | None = _count(None, 1, 1024, "trials that a worker trains at once (default: chosen for the model)")
+    compile: Literal["auto", "on", "off"] = _about("auto", "compile the training step")
+    timeout: float | None = _about(None, "stop cleanly after this long: seconds, 90m, 12h or 1:30:00", gt=0)
+    lease_seconds: float = _about(60, "how long a silent worker keeps its trials", ge=1, le=86_400)
+    checkpoint_seconds: float = _about(60, "the most work that a crash may lose", ge=0, le=86_400)
+
+    seeds: int = _count(10, 2, 1000, "fresh seeds for the verdict")
+    top: int = _count(3, 1, 100, "how many of each study's best trials compete with its recommended setting")
+    selection_seeds: int = _count(5, 1, 1000, "fresh seeds on which they compete")
+
+    host: str = _about("127.0.0.1", "any but a loopback address needs STUDY_DASHBOARD_PASSWORD")
+    port: int = _count(8080, 0, 65_535, "0 picks a free one")
+    writable: bool = _about(False, "allow notes, renaming and deleting")
+    out: Path | None = _about(None, "where to write")
+    as_json: bool = _about(False, "print JSON")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _plain(cls, value: Any, info: Any) -> Any:
+        if isinstance(value, bool) and cls.model_fields[info.field_name].annotation is not bool:
+            raise ValueError("cannot be true or false")
+        if isinstance(value, str) and not (value.strip() and value.isprintable()):
+            raise ValueError("cannot be blank or hold control characters")
+        if info.field_name in ("dataset", "model", "loss"):
+            if not (callable(value) or isinstance(value, str | Path)):
+                raise ValueError("must be a name, a path or a function")
+            return str(value) if isinstance(value, Path) else value
+        return value
+
+    @field_validator("optimizer", mode="before")
+    @classmethod
+    def _optimizers(cls, value: Any) -> Any:
+        listed = value if isinstance(value, list | tuple) else [value]
+        names = [name.strip().lower() for entry in listed for name in str(entry).split(",")]
+        for name in names:
+            if name not in METHODS:
+                raise ValueError(f"must be among {', '.join(METHODS)}{suggest(name, METHODS)}")
+        return list(dict.fromkeys(names))
+
+    @field_validator("data_dir", "out")
+    @classmethod
+    def _home(cls, value: Path) -> Path:
+        return value.expanduser()
+
+    @field_validator("timeout", mode="before")
+    @classmethod
+    def _duration(cls, value: Any) -> Any:
+        if match := re.fullmatch(r"([\d.]+) ?([smhd])", str(value)):
+            return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400}[match[2]]
+        if match := re.fullmatch(r"(\d+):(\d\d):(\d\d(?:\.\d+)?)", str(value)):
+            return 3600 * int(match[1]) + 60 * int(match[2]) + float(match[3])
+        return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for optimizer in self.space:
+            if optimizer not in METHODS:
+                raise InputError(f"space.{optimizer} is not an optimizer{suggest(optimizer, METHODS)}")
+        for optimizer in (*self.space, *self.optimizer):
+            self.space_of(optimizer)
+        if self.survey is not None and self.survey > self.n_trials:
+            raise InputError(f"--survey {self.survey} is more than --n-trials {self.n_trials}")
+        return self
+
+    @property
+    def study_name(self) -> str:
+        return self.name or f"{label(self.dataset)}-{label(self.model)}"
+
+    def space_of(self, optimizer: str) -> Space:
+        return configured_space(optimizer, self.space.get(optimizer, {}), self.weight_decay, self.safeguard)
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any], origin: Callable[[str], str] = str) -> Self:
+        """`origin` says how the user spelt a key, such as `--n-trials`."""
+        try:
+            return cls.model_validate({key: value for key, value in values.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+        cause = first.get("ctx", {}).get("error")
+        if isinstance(cause, InputError):
+            raise cause
+        key, *inner = map(str, first["loc"])
+        if first["type"] == "extra_forbidden":
+            raise InputError(f"{origin(key)} is not a setting{suggest(key, cls.model_fields)}")
+        if key == "space":
+            raise InputError(f"{origin('.'.join([key, *inner]))} must be a table, such as [space.sgd-sa]")
+        problem = str(cause or first["msg"]).replace("Input should", "should")
+        if first["type"] == "string_pattern_mismatch":
+            problem = f"should be {cls.model_fields[key].description}"
+        raise InputError(f"{origin(key)} {problem}" + ("" if key == "storage" else f" (got {first['input']!r:.80})"))

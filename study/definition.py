@@ -1,0 +1,62 @@
+"""What a study measures: stored when it is created, and compared on every later launch."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from objectives.spaces import COMPLEMENT, NamedSets, Range, Space, readable
+from study.errors import InputError
+
+# The data set's name may change with its path, and the value of guessing follows from the rest.
+_NOT_COMPARED = ("optimizer", "dataset", "guess", "signature")
+
+
+def check_definition(study: str, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    differences = [
+        f"the data is not the {stored['dataset']} that it was created with"
+        if key == "data"
+        else f"{key} is {stored.get(key)}, not {value}"
+        for key, value in wanted.items()
+        if key not in _NOT_COMPARED and stored.get(key) != value
+    ]
+    pairs = zip(stored["signature"], wanted["signature"], strict=False)
+    if not differences and not all(math.isclose(a, b, rel_tol=1e-3, abs_tol=1e-6) for a, b in pairs):
+        differences.append("the code of the model or the loss now gives other results")
+    _refuse(study, differences, "Launch it with the same settings")
+
+
+def check_space(study: str, stored: Space, wanted: Space, widen: bool) -> Space:
+    """The space to go on with."""
+    before, after = stored.tuned | stored.fixed, wanted.tuned | wanted.fixed
+    changed = [name for name in before | after if before.get(name) != after.get(name)]
+    wider = all(_contains(after.get(name), before.get(name)) for name in changed)
+    if not (wider and widen):
+        differences = [
+            f"{name.removeprefix(COMPLEMENT)} is {_show(name, before.get(name))}, not {_show(name, after.get(name))}"
+            for name in changed
+        ]
+        _refuse(study, differences, "Add --widen to keep its trials" if wider else "Launch it with the same space")
+    # The stored order decides which Sobol coordinate and which category index is which.
+    return Space(
+        {name: wanted.tuned[name] if name in changed else axis for name, axis in stored.tuned.items()}, stored.fixed
+    )
+
+
+def _refuse(study: str, differences: list[str], remedy: str) -> None:
+    if differences:
+        raise InputError(f"in the study {study}, {'; '.join(differences)}. {remedy}, or choose another --name.")
+
+
+def _contains(outer: Any, inner: Any) -> bool:
+    if not (isinstance(outer, Range) and isinstance(inner, Range)):
+        return False
+    return outer.log == inner.log and outer.low <= inner.low and outer.high >= inner.high
+
+
+def _show(name: str, axis: Any) -> str:
+    if isinstance(axis, Range):
+        low, high = sorted(value for end in (axis.low, axis.high) for value in readable({name: end}).values())
+        return f"{low:.6g}..{high:.6g}{' (log)' if axis.log else ''}"
+    if isinstance(axis, NamedSets):
+        return f"one of {axis.sets}"
+    return "unset" if axis is None else str(*readable({name: axis}).values())

@@ -1,0 +1,21 @@
+"""Create or join one study for each optimizer, run workers until each has its trials, and print the best settings."""
+
+from collections.abc import Sequence
+
+from study.command import run_command
+from study.config.flags import RUNNING, TASK
+from study.config.settings import Settings
+
+
+def _launch(settings: Settings) -> None:
+    from study.tuning import launch
+
+    launch(settings)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("launch", __doc__, ("n_trials", *TASK, "survey", "pruner", "widen", *RUNNING), _launch, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+"""Write the whole analysis as one offline HTML file. It takes any single-objective Optuna study."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from study.command import run_command
+from study.config.settings import Settings
+from study.errors import InputError
+
+
+def _report(settings: Settings) -> None:
+    from study.catalogue import connect
+    from study.write_up import write_up
+
+    out = settings.out or Path("report.html")
+    if out.is_dir() or not out.parent.is_dir() or out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out {out} must be an .html file in a folder that exists")
+    out.write_text(write_up(connect(settings), settings.name), encoding="utf-8")
+    print(f"Wrote {out}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("report", __doc__, ("out",), _report, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""What a launch prints: a live display on a terminal, plain lines in a pipe or a log."""
+
+import sys
+import time
+from contextlib import suppress
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from storage.studies import StoredStudy
+from study.standing import Standing, show_best
+
+PLAIN_SECONDS = 10
+
+
+def console() -> Console:
+    """One that prints users' text as it is."""
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
+
+
+def say(text: str) -> None:
+    with suppress(BrokenPipeError):  # a closed pager must not end the training
+        print(text, flush=True)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class ProgressDisplay:
+    def __init__(self, targets: list[tuple[StoredStudy, int]]) -> None:
+        self.targets = targets
+        # No refresh thread: the launcher forks.
+        self.live = Live(console=console(), auto_refresh=False, transient=True) if sys.stdout.isatty() else None
+        self.began = self.printed = time.monotonic()
+        self.at_first: float | None = None
+
+    def __enter__(self) -> Self:
+        if self.live:
+            self.live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.live:
+            self.live.stop()
+
+    def show(self, standings: list[Standing]) -> None:
+        now, rows = time.monotonic(), [(*target, s) for target, s in zip(self.targets, standings, strict=True)]
+        left = sum(max(0, total - standing.progress) for _, total, standing in rows)
+        self.at_first = left if self.at_first is None else self.at_first
+        if left >= self.at_first:  # start-up and compilation say nothing about the pace
+            self.began, outlook = now, "starting"
+        else:
+            outlook = f"about {timedelta(seconds=round(left * (now - self.began) / (self.at_first - left)))} left"
+        if self.live:
+            grid = Table.grid(padding=(0, 2))
+            for study, total, s in rows:
+                grid.add_row(
+                    study.name, ProgressBar(total, s.progress, 20), f"{s.finished}/{total}", show_best(study, s.best)
+                )
+            grid.add_row(outlook)
+            self.live.update(grid, refresh=True)
+        elif now - self.printed >= PLAIN_SECONDS:
+            self.printed = now
+            for study, total, s in rows:
+                say(f"{study.name}: {s.finished}/{total} trials, {show_best(study, s.best)}; {outlook}")

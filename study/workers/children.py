@@ -1,0 +1,41 @@
+"""Starts the launcher's child processes."""
+
+import multiprocessing
+import pickle
+import sys
+from collections.abc import Callable
+from functools import cache
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import cloudpickle
+import torch
+
+from storage.database import Database
+from study.workers.stopping import signals_held
+
+
+@cache
+def can_fork() -> bool:
+    """A forked child has torch and the data at once. CUDA does not survive a fork, nor do macOS's libraries."""
+    return sys.platform == "linux" and not torch.cuda.device_count()
+
+
+def start_child(database: Database, function: Callable[..., None], *arguments: Any, pipe: Any = None) -> BaseProcess:
+    """Call `function(*arguments)` in a new process, with `pipe` as a last argument if there is one."""
+    database.close()  # a connection must never be shared
+    last = () if pipe is None else (pipe,)
+    process: BaseProcess
+    if can_fork():
+        process = multiprocessing.get_context("fork").Process(target=function, args=(*arguments, *last))
+    else:  # cloudpickle carries models that were defined in a notebook
+        call = cloudpickle.dumps((function, arguments))
+        process = multiprocessing.get_context("spawn").Process(target=_unpack_and_call, args=(call, *last))
+    with signals_held():
+        process.start()
+    return process
+
+
+def _unpack_and_call(call: bytes, *last: Any) -> None:
+    function, arguments = pickle.loads(call)
+    function(*arguments, *last)
