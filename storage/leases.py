@@ -81,7 +81,7 @@ _HOLDERS = sa.select(t.leases.c.number, t.leases.c.worker).where(t.leases.c.stud
 
 
 def holders(connection: sa.Connection, study: StoredStudy) -> dict[int, str]:
-    return {number: worker for number, worker in connection.execute(_HOLDERS, {"uid": study.uid})}
+    return {row.number: row.worker for row in connection.execute(_HOLDERS, {"uid": study.uid})}
 
 
 def pin(connection: sa.Connection, study: StoredStudy, number: int, worker: Worker) -> bool:

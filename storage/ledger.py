@@ -21,7 +21,12 @@ CLAIM_ATTRS = ("phase", "hyperparameters", "seed", "rerun")  # fixed when a tria
 class Source(Protocol):
     """Decides which trials are to exist."""
 
-    distributions: Mapping[str, str]
+    @property
+    def distributions(self) -> Mapping[str, str]:
+        """Of each parameter, in Optuna's JSON."""
+
+    def owns(self, trial: Trial) -> bool:
+        """Whether this is one of its trials, which a worker may then adopt."""
 
     def room(self, history: Sequence[Trial]) -> int:
         """How many new trials may start now."""
@@ -57,7 +62,7 @@ class Ledger:
         with self.database.reading() as connection:
             self._refresh(connection)
             holders = leases.holders(connection, self.study)
-            return bool(source.room(self.history) or self._orphans(connection, holders, held=()))
+            return bool(source.room(self.history) or self._orphans(connection, source, holders, held=()))
 
     def exchange(self, news: News, held: Collection[int], wanted: int, source: Source) -> Reply:
         """Store the news, and claim up to `wanted` trials. `held` are the trials still being trained."""
@@ -68,7 +73,7 @@ class Ledger:
             # The history takes in these changes only once they are committed.
             history = list(self.history)
             self._store(connection, news, mine, history)
-            adopted = self._orphans(connection, holders, {*held, *news.endings})[:wanted] if wanted else []
+            adopted = self._orphans(connection, source, holders, {*held, *news.endings})[:wanted] if wanted else []
             if adopted:
                 leases.release(connection, self.study, [trial.number for trial in adopted])
                 trials.restart(connection, [trial.id for trial in adopted])
@@ -112,11 +117,13 @@ class Ledger:
             known[trial.number : trial.number + 1] = [trial]
         self._settled = next((t.number for t in seen if t.state in UNFINISHED), len(known))
 
-    def _orphans(self, connection: sa.Connection, holders: dict[int, str], held: Collection[int]) -> list[Trial]:
+    def _orphans(
+        self, connection: sa.Connection, source: Source, holders: dict[int, str], held: Collection[int]
+    ) -> list[Trial]:
         waiting = [
             trial
             for trial in self.history[self._settled :]
-            if trial.state in UNFINISHED and "hyperparameters" in trial.attrs and trial.number not in held
+            if trial.state in UNFINISHED and source.owns(trial) and trial.number not in held
         ]
         if not waiting:
             return []

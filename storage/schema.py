@@ -58,6 +58,7 @@ def _version(database: Database) -> int:
         version = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar() or "0"
     if not version.isdecimal() or int(version) > VERSION:
         raise BadStorage(
-            f"{database} was written by a newer release (format {version}; this one reads {VERSION}). Upgrade sgd-study."
+            f"{database} was written by a newer release (format {version}; this one reads {VERSION}). "
+            "Upgrade sgd-study."
         )
     return int(version)

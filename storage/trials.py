@@ -59,7 +59,7 @@ def create(
         {"study_id": study.id, "number": trial.number, "state": "RUNNING", "datetime_start": _now()} for trial in new
     ]
     ids = connection.execute(sa.insert(t.trials).returning(t.trials.c.number, t.trials.c.trial_id), rows)
-    by_number = {number: id_ for number, id_ in ids}
+    by_number = {row.number: row.trial_id for row in ids}
     for trial in new:
         trial.id = by_number[trial.number]
     rows = [
@@ -152,7 +152,7 @@ def best(connection: sa.Connection, study: StoredStudy, attrs: Collection[str]) 
 
 def count_states(connection: sa.Connection, study: StoredStudy) -> dict[str, int]:
     query = sa.select(t.trials.c.state, sa.func.count()).where(t.trials.c.study_id == study.id).group_by("state")
-    return {state: count for state, count in connection.execute(query)}
+    return {row.state: row[1] for row in connection.execute(query)}
 
 
 def count_unfinished_epochs(connection: sa.Connection, study: StoredStudy) -> int:

@@ -40,8 +40,10 @@ def name_of(study: StoredStudy) -> str:
     return study.name.removesuffix("" if is_search(study) else RERUNS).removesuffix(f"-{optimizer_of(study)}")
 
 
-def find(database: Database, name: str | None, *, one_name: bool = False, foreign: bool = False) -> list[StoredStudy]:
-    """The studies under a name, or the one with that full name; with no name, all."""
+def find(
+    database: Database, name: str | None, *, one_name_for: Settings | None = None, foreign: bool = False
+) -> list[StoredStudy]:
+    """The studies under a name, or the one with that full name; with no name, all, or the one that settings imply."""
     known = []
     if schema.exists(database):
         with database.reading() as connection:
@@ -51,8 +53,10 @@ def find(database: Database, name: str | None, *, one_name: bool = False, foreig
         raise InputError(
             f"{database} holds no studies{'' if foreign else ' of ours'}. Check --storage, or launch first."
         )
-    if name is None and one_name and len(names) > 1:
-        raise InputError(f"{database} holds {', '.join(names)}. Choose one with --name.")
+    if name is None and one_name_for and len(names) > 1:
+        name = one_name_for.study_name
+        if name not in names or not {"dataset", "model"} & one_name_for.model_fields_set:
+            raise InputError(f"{database} holds {', '.join(names)}. Choose one with --name.")
     found = [study for study in known if name in (None, name_of(study), study.name)]
     if not found:
         raise InputError(f"{database} holds nothing named {name}, only {', '.join(names)}{suggest(str(name), names)}")

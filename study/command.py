@@ -13,6 +13,8 @@ from study.config.flags import parse
 from study.config.settings import Settings
 from study.errors import InputError, LaunchError
 
+REPORTED = (InputError, TaskError, LaunchError, ModelError, StorageError, OSError)
+
 
 def run_command(
     name: str,
@@ -34,7 +36,7 @@ def exit_after(action: Callable[[], None]) -> NoReturn:
     except BrokenPipeError:  # as in `status | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
-    except (InputError, TaskError, BadStorage, LaunchError, ModelError, StorageError, OSError) as error:
+    except REPORTED as error:
         print(f"error: {error}", file=sys.stderr)
         status = 2 if isinstance(error, InputError | TaskError | BadStorage) else 1
     gc.freeze()  # otherwise, leaving spends most of a second collecting torch's objects

@@ -57,7 +57,7 @@ class Prepared:
         }
 
     def provenance(self) -> dict[str, Any]:
-        """What `compare` and `export` need to know. Where the user's code lies is not stored: it is never run from there."""
+        """What `compare` and `export` need to know. Code is never run from a database, so its place is left out."""
         settings, data = self.settings, self.data
 
         def named(source: Source | None) -> str | None:
@@ -131,8 +131,10 @@ def prepare(settings: Settings, stored: Mapping[str, Any] | None, test: bool = F
 def describe_job(prepared: Prepared, job: Job) -> list[str]:
     settings, task, data = prepared.settings, prepared.task, prepared.data
     lines = [
-        f"Task     {label(settings.dataset)} ({len(data.train.y):,} training and {len(data.valid.y):,} validation examples), "
-        f"{label(settings.model)} ({task.traits.n_weights:,} weights), {plural(task.epochs, 'epoch')}, batch {task.batch_size}"
+        f"Task     {label(settings.dataset)} ({len(data.train.y):,} training and "
+        f"{len(data.valid.y):,} validation examples), "
+        f"{label(settings.model)} ({task.traits.n_weights:,} weights), "
+        f"{plural(task.epochs, 'epoch')}, batch {task.batch_size}"
     ]
     if settings.dataset == "digits":
         lines.append(

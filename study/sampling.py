@@ -56,8 +56,11 @@ class Search:
     def is_done(self, history: Sequence[Trial]) -> bool:
         return sum(trial.state in COUNTED for trial in history) >= self.n_trials
 
+    def owns(self, trial: Trial) -> bool:
+        return "hyperparameters" in trial.attrs
+
     def room(self, history: Sequence[Trial]) -> int:
-        running = [trial for trial in history if trial.state in UNFINISHED and "phase" in trial.attrs]
+        running = [trial for trial in history if trial.state in UNFINISHED and self.owns(trial)]
         finished = sum(trial.state in COUNTED for trial in history)
         left = self.n_trials - finished - len(running)
         if left <= 0 or not self._axes:

@@ -6,10 +6,12 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Self
 
+from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
+from rich.text import Text
 
 from storage.studies import StoredStudy
 from study.standing import Standing, show_best
@@ -25,6 +27,17 @@ def console() -> Console:
 def say(text: str) -> None:
     with suppress(BrokenPipeError):  # a closed pager must not end the training
         print(text, flush=True)
+
+
+def print_table(rows: list[list[str]]) -> None:
+    """The first row is the header."""
+    if rows:
+        table = Table(box=SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for title in rows[0]:
+            table.add_column(Text(title), overflow="fold")
+        for row in rows[1:]:
+            table.add_row(*map(Text, row))
+        console().print(table)
 
 
 def plural(count: int, noun: str) -> str:

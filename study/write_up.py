@@ -1,10 +1,15 @@
 """The full report on the studies in a storage."""
 
 from storage.database import Database
-from study.catalogue import find, is_ours, is_search, load
+from study.catalogue import find, is_ours, is_search, load, name_of
+from study.comparison.sections import verdict_sections
+from study.comparison.verdict import read_verdict
 from study.views.page import render_report
 
 
 def write_up(database: Database, name: str | None) -> str:
     found = find(database, name, foreign=True)
-    return render_report(load(database, [study for study in found if is_search(study) or not is_ours(study)]))
+    with database.reading() as connection:
+        verdicts = [read_verdict(connection, name) for name in dict.fromkeys(map(name_of, found))]
+    sections = [section for verdict in verdicts if verdict for section in verdict_sections(verdict)]
+    return render_report(load(database, [study for study in found if is_search(study) or not is_ours(study)]), sections)

@@ -94,7 +94,9 @@ def prepare(examples: Examples, test: bool) -> Data:
         raise TaskError(f"{examples.origin} has too few examples of each class to hold some out for validation")
     if test and "test" not in parts:
         raise TaskError(f"{examples.origin} has a validation split but no test split. Add one named 'test'.")
-    splits = {name: Split(*(torch.from_numpy(np.require(a, None, "CW")) for a in part)) for name, part in parts.items()}
+    splits = {
+        name: Split(*(torch.from_numpy(np.require(a, None, ("C", "W"))) for a in part)) for name, part in parts.items()
+    }
     mean, std = _moments(splits["train"].x) if examples.normalise else (None, None)
     train, valid = splits["train"], splits["valid"]
     return Data(train, valid, splits["test"] if test else None, mean, std, class_names, fingerprint(train, valid))

@@ -46,7 +46,7 @@ class RuleOptimizer(torch.optim.Optimizer):
     def _shared_keys(self) -> list[str]:
         return [key for key in self.defaults if key not in ("weight_decay", "differentiable")]
 
-    def step(self, closure: Closure | None = None, loss_fn: Closure | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Closure | None = None, loss_fn: Closure | None = None) -> Any:
         """Take one step, and return the loss before it.
 
         `closure` clears the gradients, computes the minibatch's loss, calls `backward` and returns the loss.

@@ -21,7 +21,7 @@ from objectives.training.run import Run
 from objectives.training.step import Step, make_step, over_pack
 from objectives.training.task import Task, load_loss
 
-# Minibatches are gathered, and validation is run, in pieces of about this many bytes: a core's cache, or enough for a GPU.
+# Minibatches are gathered, and validation is run, in pieces of about this size: a core's cache, or a GPU's fill.
 _PIECE_BYTES = {"cpu": 2**21, "cuda": 2**27}
 
 

@@ -67,7 +67,7 @@ class Run:
             self.best_epoch, self.best = self.epoch, {k: v.clone() for k, v in _outcome(state).items()}
 
     def attributes(self) -> dict[str, Any]:
-        found = {"diverged": self.diverged, "best_epoch": self.best_epoch, "curves": self.curves}
+        found: dict[str, Any] = {"diverged": self.diverged, "best_epoch": self.best_epoch, "curves": self.curves}
         if self.best_epoch:
             found |= {name: self.curves[name][self.best_epoch - 1] for name in ("val_loss", "val_accuracy")}
         summary = self.rule.summary(self.tallies)

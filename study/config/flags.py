@@ -2,9 +2,9 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NoReturn, get_args, get_origin
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from study.config.file import read_config
 from study.config.settings import Settings
@@ -26,7 +26,6 @@ def flag(key: str) -> str:
 
 
 def parse(command: str, about: str | None, keys: Sequence[str], arguments: Sequence[str] | None) -> Settings:
-    """Flags override the configuration file, which overrides the environment."""
     parser = _Parser(
         f"python -m study.{command}", description=about, argument_default=argparse.SUPPRESS, allow_abbrev=False
     )
@@ -47,9 +46,13 @@ def parse(command: str, about: str | None, keys: Sequence[str], arguments: Seque
         word = unknown[0].partition("=")[0] if unknown[0].startswith("-") else "an argument without a flag"
         raise InputError(f"{word} is not an option of {command}{suggest(word, map(flag, keys))}")
     flags = vars(parsed)
-    config = flags.pop("config", None)
-    values = environment() | (read_config(config) if config else {}) | flags
-    return Settings.checked(values, lambda key: flag(key) if key in flags or not config else f"{config}: {key}")
+    return combine(flags.pop("config", None), flags, flag)
+
+
+def combine(config: Path | None, given: Mapping[str, Any], spelling: Callable[[str], str]) -> Settings:
+    """What is given directly overrides the configuration file, which overrides the environment."""
+    values = environment() | (read_config(config) if config else {}) | dict(given)
+    return Settings.checked(values, lambda key: spelling(key) if key in given or not config else f"{config}: {key}")
 
 
 def environment() -> dict[str, str]:

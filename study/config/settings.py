@@ -63,6 +63,7 @@ class Settings(BaseModel):
     seeds: int = _count(10, 2, 1000, "fresh seeds for the verdict")
     top: int = _count(3, 1, 100, "how many of each study's best trials compete with its recommended setting")
     selection_seeds: int = _count(5, 1, 1000, "fresh seeds on which they compete")
+    untuned: bool = _about(True, "also run each optimizer's default settings")
 
     host: str = _about("127.0.0.1", "any but a loopback address needs STUDY_DASHBOARD_PASSWORD")
     port: int = _count(8080, 0, 65_535, "0 picks a free one")

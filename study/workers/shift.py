@@ -1,6 +1,7 @@
 """One worker on one study: claim trials, train them an epoch at a time, report and checkpoint them."""
 
 import gc
+import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,12 +13,15 @@ import torch
 
 from objectives.data import Data
 from objectives.errors import describe
+from objectives.optimizers.rule import State
 from objectives.training.hardware import is_out_of_memory
+from objectives.training.network import Network
 from objectives.training.pack import Pack
 from objectives.training.run import Run
 from storage.errors import Damaged, StorageError, Unavailable
 from storage.ledger import Ledger, News
 from storage.trials import Ending, Trial
+from study.comparison.reruns import VERDICT
 from study.errors import LaunchError
 from study.workers.job import Assignment, Job
 from study.workers.stopping import Stop
@@ -180,11 +184,15 @@ class Shift:
                 continue
             attrs = run.attributes()
             if "rerun" not in held.trial.attrs and run.best:
-                self.news.weights[number] = partial(_weights_file, pack.network.state_dict, run.best)
-            elif held.trial.attrs["phase"] == "verdict":
+                self.news.weights[number] = partial(self._weights_file, pack.network, run.best)
+            elif held.trial.attrs["phase"] == VERDICT:
                 attrs |= pack.test(run)
             self._end(number, Ending("COMPLETE", run.value, attrs))
             self._failures, self._allowed_failures = 0, FAILURES_LATER
+
+    def _weights_file(self, network: Network, best: State) -> bytes:
+        inputs = {key: json.dumps(value) for key, value in self.assignment.study.attrs["inputs"].items()}
+        return safetensors.torch.save(network.state_dict(best), inputs)
 
     def _end(self, number: int, ending: Ending) -> None:
         run = self.held.pop(number).run
@@ -218,7 +226,3 @@ class Shift:
 
 def _points(run: Run, after: int) -> dict[int, float]:
     return {epoch: value for epoch, value in enumerate(run.metric_curve, 1) if epoch > after and value is not None}
-
-
-def _weights_file(state_dict: Callable[[T], dict[str, torch.Tensor]], best: T) -> bytes:
-    return safetensors.torch.save(state_dict(best))

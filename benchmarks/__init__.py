@@ -1,0 +1,1 @@
+"""Long runs that measure the product. Each is `python -m benchmarks.NAME`."""

@@ -1,0 +1,69 @@
+"""`launch` as a function."""
+
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import optuna
+
+
+def tune(config: str | Path | None = None, **settings: Any) -> "dict[str, optuna.Study]":
+    """Do what `python -m study.launch` does, and return the Optuna studies by optimizer.
+
+    The keywords are the keys of a configuration file. `model`, `dataset` and `loss` may also be functions, even ones
+    defined in a notebook. Bad settings, data or models raise a ValueError, and a launch that fails a RuntimeError.
+
+        studies = tune(model=MyNet, dataset="photos/", n_trials=100)
+        studies["sgd-sa"].best_params
+    """
+    import cloudpickle
+
+    from study.catalogue import connect, find, is_search, load, optimizer_of
+    from study.config.flags import combine
+    from study.errors import LaunchError
+
+    checked = combine(Path(config) if config else None, settings, str)
+    # The launcher forks and handles signals, which the caller's process, with its threads and its GPU, must be spared.
+    with tempfile.TemporaryDirectory() as folder:
+        failure = Path(folder) / "failure"
+        start = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import study.api; study.api._launch()"
+        status = _run([sys.executable, "-c", start], pickle.dumps(sys.path) + cloudpickle.dumps((checked, failure)))
+        if failure.exists():
+            raise pickle.loads(failure.read_bytes())
+    if status:
+        raise LaunchError(f"the launch ended with status {status}")
+    database = connect(checked)
+    found = [s for s in find(database, checked.study_name) if is_search(s) and optimizer_of(s) in checked.optimizer]
+    database.close()
+    return dict(zip(map(optimizer_of, found), load(database, found), strict=True))
+
+
+def _run(command: list[str], request: bytes) -> int:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        assert process.stdin and process.stdout
+        try:
+            process.stdin.write(request)
+            process.stdin.close()
+            for line in process.stdout:  # a notebook shows only what goes through sys.stdout
+                print(line.decode(errors="replace"), end="", flush=True)
+        except BaseException:
+            process.send_signal(signal.SIGINT)
+            print(process.stdout.read().decode(errors="replace"), end="")
+            raise
+    return process.returncode
+
+
+def _launch() -> None:
+    from study.command import REPORTED
+    from study.tuning import launch
+
+    settings, failure = pickle.load(sys.stdin.buffer)
+    try:
+        launch(settings)
+    except REPORTED as error:
+        failure.write_bytes(pickle.dumps(error))

@@ -1,0 +1,22 @@
+"""Tune the baselines with the same budget, rerun the winners on fresh seeds, and say which differences are clear."""
+
+from collections.abc import Sequence
+
+from study.command import run_command
+from study.config.flags import RUNNING, TASK
+from study.config.settings import Settings
+
+
+def _compare(settings: Settings) -> None:
+    from study.comparison.procedure import compare
+
+    compare(settings)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    keys = ("seeds", "top", "selection_seeds", "untuned", "n_trials", "pruner", *TASK, *RUNNING)
+    run_command("compare", __doc__, keys, _compare, arguments)
+
+
+if __name__ == "__main__":
+    main()

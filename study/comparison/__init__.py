@@ -1,0 +1,1 @@
+"""The comparison of tuned optimizers on fresh seeds."""

@@ -1,0 +1,1 @@
+"""What users take home from a study."""
