@@ -6,11 +6,12 @@ from itertools import combinations
 import numpy as np
 
 from study.analysis.axes import Axis
-from study.analysis.indices import Sensitivity
+from study.analysis.indices import Z90, Sensitivity
 from study.analysis.kernel import basis
 from study.analysis.sample import Sample
 from study.analysis.surrogate import Surrogate
 
+STRETCHES = 3
 NAMED_PAIRS = (("t0", "alpha"), ("lr_max", "lr_span"), ("one_minus_beta", "h0"))
 
 
@@ -64,12 +65,16 @@ def _averaged(
 
 
 def average_curves(sample: Sample, surrogate: Surrogate) -> dict[str, Curve]:
+    # Error on left-out trials beyond the fitted noise, spread over the few trials that settle each stretch of a curve.
+    even = surrogate.even
+    excess = np.mean((surrogate.left_out_errors**2 - surrogate.kernel.noise(surrogate.searched))[even])
+    unforeseen = max(excess, 0) * STRETCHES / even.sum()
     curves = {}
     for j, axis in enumerate(sample.axes):
         positions = grid(axis, 3)
         survive, (factor,) = _averaged(surrogate, [j], [positions])
-        band = np.quantile(factor @ surrogate.expansion.draws[survive], [0.05, 0.95], axis=1)
-        standardised = np.vstack([factor @ surrogate.expansion.mean[survive], band])
+        deviation = np.sqrt((factor @ surrogate.expansion.draws[survive]).var(axis=1) + unforeseen)
+        standardised = factor @ surrogate.expansion.mean[survive] + Z90 * np.outer([0, -1, 1], deviation)
         curves[axis.name] = curve(sample, axis, positions, surrogate.centre + surrogate.spread * standardised)
     return curves
 

@@ -60,6 +60,15 @@ def _edges(sample: Sample, optimum: Optimum) -> Iterator[str]:
                 f"The best {axis.label} is at the {side} edge of its range ({axis.text(float(high))})"
                 + (", which is as low as it goes." if at_zero else f", so better values may lie beyond it. {widen}")
             )
+    level = [
+        one.curve.axis.label
+        for one in optimum.slices.values()
+        if optimum.detected
+        and not (one.edge or one.curve.axis.choices)
+        and one.recommended in one.curve.positions[[0, -1]]
+    ]
+    if level:
+        yield f"The recommendation is at the edge of the range of {_listed(level)}, with no clear gain beyond it."
 
 
 def _importance(sample: Sample, indices: Sensitivity, optimum: Optimum) -> Iterator[str]:

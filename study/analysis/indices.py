@@ -16,10 +16,11 @@ Z90 = 1.645
 POINTS = 2048
 PAIRED_AXES = 4
 # The posterior holds the kernel's settings fixed, so it is too sure of itself, above all of who shares an interaction.
-# These widen it. They were set by trial on test functions, none of them among the benchmark's held-out ones.
+# These widen it. They were set by trial on test functions and a real study, but not on the held-out functions.
 INFLATION = 1.3
 MISFIT_MARGIN = 0.12
 INTERACTION_MARGIN = 0.8
+OUTLIER_MARGIN = 0.55
 
 
 @dataclass(frozen=True)
@@ -124,23 +125,30 @@ def indices_of(sample: Sample, plain: Surrogate, cliff: Cliff | None, points: in
 
     shares = sampled_shares(cliff, points) if cliff else exact_shares(plain)
     even = plain.even
-    missed = float(np.mean((cliff or plain).left_out_errors[even] ** 2))
+    errors = (cliff or plain).left_out_errors[even]
+    missed = float(np.mean(errors**2))
     noise_variance = cliff.noise if cliff else float(plain.kernel.noise(plain.searched)[even].mean())
     unexplained = min(missed / (shares.variance + noise_variance), 1.0)
-    doubt = (unexplained * 100 / max((~sample.searched).sum(), 10)) ** 0.5
+    scarcity = (100 / max((~sample.searched).sum(), 10)) ** 0.5
+    doubt = scarcity * unexplained**0.5
+    # A few runs that blew up by chance can be fitted by any parameter at all.
+    outliers = scarcity * unexplained * max(1 - (1.48 * np.median(abs(errors))) ** 2 / missed, 0)
 
-    def index(draws: np.ndarray, interacting: float = 0.0) -> Index:
+    def index(draws: np.ndarray, interacting: float | None = None) -> Index:
         value = float(draws.mean().clip(0, 1))
-        reach = (MISFIT_MARGIN * doubt + shares.error) * (0.1 + 2 * (value * (1 - value)) ** 0.5)
-        half = math.hypot(INFLATION * Z90 * draws.std(), reach, INTERACTION_MARGIN * doubt * interacting) + 0.002
+        reaches = [
+            INFLATION * Z90 * draws.std(),
+            (MISFIT_MARGIN * doubt + shares.error) * (0.1 + 2 * (value * (1 - value)) ** 0.5),
+        ]
+        # A cliff's draws already move its edge, which is where its interactions and its outliers come from.
+        if interacting is not None and cliff is None:
+            reaches += [INTERACTION_MARGIN * doubt * interacting, OUTLIER_MARGIN * outliers]
+        half = math.hypot(*reaches) + 0.002
         return Index(value, max(value - half, 0.0), min(value + half, 1.0))
 
-    # A cliff's draws already move its edge, which is where its interactions come from.
-    interacting = (shares.total - shares.first).mean(axis=1) * (cliff is None)
+    interacting = (shares.total - shares.first).mean(axis=1)
     order = np.argsort(-shares.total.mean(axis=1))
-    pairs = {
-        (names[i], names[j]): index(draws, draws.mean() * (cliff is None)) for (i, j), draws in shares.pairs.items()
-    }
+    pairs = {(names[i], names[j]): index(draws, draws.mean()) for (i, j), draws in shares.pairs.items()}
     share = noise_variance / (shares.variance + noise_variance)
     # A variance is known to a factor, and what the surrogate cannot resolve may be noise or may be not.
     factor = float(np.exp(2 * Z90 * (2 / even.sum()) ** 0.5))

@@ -9,18 +9,20 @@ from study.analysis.summary import Details
 from study.views.style import COLOURS, TEXT, Figure, axis, band, faded, figure, plain, rounded
 
 MOST_BARS = 10
-LINE_LENGTH, MOST_LINES = 104, 23
+LINE_LENGTH, MOST_LINES = 102, 21
 
 
 def findings_figure(findings: Sequence[str]) -> Figure:
     lines: list[str] = []
     for finding in findings:
-        wrapped = textwrap.wrap(finding, LINE_LENGTH, initial_indent="• ", subsequent_indent="\u00a0\u00a0")
+        wrapped = textwrap.wrap(
+            finding, LINE_LENGTH, break_on_hyphens=False, initial_indent="• ", subsequent_indent="\u00a0\u00a0"
+        )
         if len(lines) + len(wrapped) > MOST_LINES:
             lines.append("… and more in the full report.")
             break
         lines += wrapped
-    text = {"text": "<br>".join(map(plain, lines)), "align": "left", "showarrow": False}
+    text = {"text": "<br>".join(map(plain, lines)), "align": "left", "showarrow": False, "font": {"size": 13}}
     corner = {"xref": "paper", "yref": "paper", "x": 0, "y": 1, "xanchor": "left", "yanchor": "top"}
     hidden = {"visible": False, "fixedrange": True}
     return figure(

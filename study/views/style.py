@@ -63,7 +63,7 @@ def _round_values(low: float, high: float, log: bool, most: int) -> list[float]:
         slack = 1e-9 * (low if log else high - low)
         return [value for value in values if low - slack <= value <= high + slack]
 
-    if log and high > 4 * low:
+    if log and high > 7 * low:
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         for multiples in ((1, 2, 5), (1, 3), (1,)):
             values = within(multiple * 10.0**power for power in powers for multiple in multiples)
@@ -73,7 +73,7 @@ def _round_values(low: float, high: float, log: bool, most: int) -> list[float]:
     if high <= low:
         return [low]
     unit = 10.0 ** math.floor(math.log10((high - low) / most))
-    step = next(unit * multiple for multiple in (1, 2, 5, 10) if (high - low) / (unit * multiple) <= most)
+    step = next(unit * multiple for multiple in (1, 2, 2.5, 5, 10) if (high - low) / (unit * multiple) <= most)
     return within(step * count for count in range(math.floor(low / step), math.ceil(high / step) + 1))
 
 
@@ -92,7 +92,7 @@ def value_axis(title: str, values: Iterable[float | None], log: bool, **settings
     ends = np.log10([min(known), max(known)]) if log else np.array([min(known), max(known)])
     ends = ends + 0.05 * (ends[1] - ends[0]) * np.array([-1, 1])
     if log:
-        ticks = _round_values(10 ** ends[0], 10 ** ends[1], True, 6)
+        ticks = _round_values(10 ** ends[0], 10 ** ends[1], True, 7)
         settings |= {"type": "log", "tickvals": rounded(ticks, 9), "ticktext": [_tick(tick) for tick in ticks]}
     return axis(title, range=rounded(ends, 9), **settings)
 
