@@ -40,14 +40,18 @@ def name_of(study: StoredStudy) -> str:
     return study.name.removesuffix("" if is_search(study) else RERUNS).removesuffix(f"-{optimizer_of(study)}")
 
 
+def all_studies(database: Database) -> list[StoredStudy]:
+    if not schema.exists(database):
+        return []
+    with database.reading() as connection:
+        return studies.read_all(connection)
+
+
 def find(
     database: Database, name: str | None, *, one_name_for: Settings | None = None, foreign: bool = False
 ) -> list[StoredStudy]:
     """The studies under a name, or the one with that full name; with no name, all, or the one that settings imply."""
-    known = []
-    if schema.exists(database):
-        with database.reading() as connection:
-            known = [study for study in studies.read_all(connection) if foreign or is_ours(study)]
+    known = [study for study in all_studies(database) if foreign or is_ours(study)]
     names = list(dict.fromkeys(map(name_of, known)))
     if not known:
         raise InputError(

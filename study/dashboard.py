@@ -3,18 +3,26 @@
 import os
 from collections.abc import Sequence
 
+from storage.errors import Unavailable
 from study.command import run_command
 from study.config.settings import Settings
 
 
 def _serve(settings: Settings) -> None:
-    from study.catalogue import connect, find
+    from study.catalogue import all_studies, connect, find
     from study.terminal import say
     from study.views.server import serve
     from study.write_up import write_up
 
     database = connect(settings)
-    database.patiently(lambda: find(database, settings.name, foreign=True), say)
+
+    def ready() -> None:
+        # A server's launches may be starting beside it, as under Compose. A missing file is more likely a typing error.
+        if not database.is_sqlite and not all_studies(database):
+            raise Unavailable(f"{database} holds no studies yet")
+        find(database, settings.name, foreign=True)
+
+    database.patiently(ready, say)
     serve(
         database.for_optuna(),
         lambda: write_up(database, settings.name),

@@ -10,7 +10,7 @@ from objectives.spaces import Space
 from storage import leases, schema, studies
 from storage.database import Database
 from storage.studies import StoredStudy
-from study.catalogue import is_ours, is_search, name_of
+from study.catalogue import all_studies, is_ours, is_search, name_of
 from study.config.settings import Settings
 from study.definition import check_definition, check_space
 from study.errors import InputError
@@ -31,14 +31,8 @@ class Enrolled:
 
 def stored_definition(database: Database, name: str) -> dict[str, Any] | None:
     """Reaches the database, waiting for one that is not up yet, but creates nothing."""
-
-    def look() -> dict[str, Any] | None:
-        if not schema.exists(database):
-            return None
-        with database.reading() as connection:
-            return next((study.attrs["definition"] for study in _under(connection, name)), None)
-
-    return database.patiently(look, say)
+    siblings = _under(database.patiently(lambda: all_studies(database), say), name)
+    return siblings[0].attrs["definition"] if siblings else None
 
 
 def enrol(database: Database, name: str, prepared: Prepared, spaces: Mapping[str, Space]) -> list[Enrolled]:
@@ -49,7 +43,7 @@ def enrol(database: Database, name: str, prepared: Prepared, spaces: Mapping[str
         with database.writing(lock=studies.LOCK) as connection:
             studies.tidy(connection)
             _check_one_machine(database, connection)
-            for sibling in _under(connection, name):
+            for sibling in _under(studies.read_all(connection), name):
                 check_definition(sibling.name, sibling.attrs["definition"], prepared.definition())
             return [_enrol(connection, name, prepared, optimizer, space) for optimizer, space in spaces.items()]
 
@@ -77,8 +71,8 @@ def find_or_create(
     return study
 
 
-def _under(connection: sa.Connection, name: str) -> list[StoredStudy]:
-    return [study for study in studies.read_all(connection) if is_search(study) and name_of(study) == name]
+def _under(known: list[StoredStudy], name: str) -> list[StoredStudy]:
+    return [study for study in known if is_search(study) and name_of(study) == name]
 
 
 def _enrol(connection: sa.Connection, name: str, prepared: Prepared, optimizer: str, space: Space) -> Enrolled:

@@ -14,7 +14,7 @@ from objectives.factories import Source, is_code, label
 from objectives.models import Blueprint, is_torchvision
 from objectives.spaces import METHODS
 from objectives.training import strategy
-from objectives.training.hardware import find_devices, usable_cores
+from objectives.training.hardware import find_devices, threads_for, usable_cores
 from objectives.training.probe import probe
 from objectives.training.task import Task
 from storage.database import Database
@@ -87,7 +87,7 @@ class Prepared:
 
     def job(self, database: Database, assignments: list[Assignment], trials: int) -> Job:
         count, devices = min(self.workers, trials), self.devices
-        threads = max(1, usable_cores() // max(count, 1)) if strategy.gains_from_threads(self.task) else 1
+        threads = threads_for(max(count, 1)) if strategy.gains_from_threads(self.task) else 1
         sharing = -(-count // len(devices))
         seats = [Seat(index, devices[index % len(devices)], threads, sharing) for index in range(count)]
         settings = self.settings

@@ -12,4 +12,6 @@ def write_up(database: Database, name: str | None) -> str:
     with database.reading() as connection:
         verdicts = [read_verdict(connection, name) for name in dict.fromkeys(map(name_of, found))]
     sections = [section for verdict in verdicts if verdict for section in verdict_sections(verdict)]
-    return render_report(load(database, [study for study in found if is_search(study) or not is_ours(study)]), sections)
+    loaded = load(database, [study for study in found if is_search(study) or not is_ours(study)])
+    # A multi-objective study is refused only when there is nothing else to report on.
+    return render_report([study for study in loaded if len(study.directions) == 1] or loaded, sections)

@@ -24,6 +24,12 @@ def usable_cores() -> int:
     return cores
 
 
+def threads_for(workers: int) -> int:
+    """Each worker's share of the cores, or fewer if OMP_NUM_THREADS says so."""
+    share, limit = max(1, usable_cores() // workers), os.environ.get("OMP_NUM_THREADS", "")
+    return min(share, int(limit) or share) if limit.isdecimal() else share
+
+
 def find_devices(wanted: str) -> list[str]:
     """`wanted` is auto, cpu, cuda or cuda:N, where N counts within CUDA_VISIBLE_DEVICES."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
@@ -49,6 +55,7 @@ def total_memory(gpu: str) -> int:
 def tune_process(threads: int) -> None:
     """Process-wide settings for a process that only trains."""
     torch.set_num_threads(threads)
+    torch.backends.cudnn.deterministic = True  # so that a resumed trial repeats itself
     torch.set_flush_denormal(True)  # dying units and moments would otherwise slow every operation on them
     if platform.libc_ver()[0] == "glibc":
         # By default it gives each large freed tensor back to the kernel, and faults it in again on the next step.

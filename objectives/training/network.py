@@ -28,9 +28,10 @@ class Network:
         if data.mean is not None and data.std is not None:
             self.scaling = tuple(t.to(device, self.dtype) for t in (-data.mean / data.std, 1 / data.std))
         self._example = data.train.x[:2]
-        self.model = self._build(0).to(device)
+        self.model = self._build(0)
         self.keys = key_dropout(self.model)
         self.shapes = {name: p.shape for name, p in self.model.named_parameters() if p.requires_grad}
+        self.model.to(device)
         # Frozen parameters are the same in every trial.
         self.frozen = {name: p.detach() for name, p in self.model.named_parameters() if not p.requires_grad}
         self._sizes = [shape.numel() for shape in self.shapes.values()]

@@ -52,7 +52,7 @@ class Pack:
 
     def speed_up(self, compiled: bool, notice: Callable[[str], None]) -> None:
         """Compile the step if asked, and capture it on a GPU. Call this while the pack is empty."""
-        graphed = self.device.type == "cuda" and not self.task.traits.draws
+        graphed = self.device.type == "cuda" and self.task.traits.static and not self.task.traits.draws
         if not (compiled or graphed):
             return
         self.network.model.train()

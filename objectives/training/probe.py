@@ -2,28 +2,38 @@
 
 import math
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from objectives.data import Data
 from objectives.errors import ModelError, TaskError
 from objectives.factories import Source, label
 from objectives.models import Blueprint
+from objectives.optimizers.rule import State
 from objectives.randomness import generator_states, seeded
 from objectives.training.network import Network, buffers_of
-from objectives.training.task import Traits, load_loss
+from objectives.training.task import Loss, Traits, load_loss
 
 _CPU = torch.device("cpu")
 _EXAMPLES = 4
 
 
 def probe(blueprint: Blueprint, data: Data, loss: Source | None) -> Traits:
-    try:
-        return _probe(blueprint, data, loss, channels_last=True)
-    except ModelError:  # `x.view(len(x), -1)` after a convolution needs the ordinary layout
-        return _probe(blueprint, data, loss, channels_last=False)
+    with seeded(0):
+        convolutions = [layer for layer in blueprint.build().modules() if isinstance(layer, nn.Conv2d)]
+    if convolutions and not any(map(_unsafe_in_channels_last, convolutions)):
+        with suppress(ModelError):  # `x.view(len(x), -1)` after a convolution needs the ordinary layout
+            return _probe(blueprint, data, loss, channels_last=True)
+    return _probe(blueprint, data, loss, channels_last=False)
+
+
+def _unsafe_in_channels_last(layer: nn.Conv2d) -> bool:
+    # oneDNN's backward pass corrupts memory when a strided 1 × 1 convolution has fewer channels than a vector holds.
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels // layer.groups < 16
 
 
 def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channels_last: bool) -> Traits:
@@ -49,12 +59,14 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
             value = loss(logits, y)
             if not (isinstance(value, Tensor) and value.ndim == 0 and value.requires_grad):
                 raise TaskError(f"{running} must return one differentiable number for a batch of (scores, classes)")
+            work = counts.copy()
             draws = generator_states() != before
             guess = float(loss(torch.zeros(len(data.valid.y), logits.shape[1]), data.valid.y))
             if not math.isfinite(guess):
                 raise TaskError(f"{running} is {guess} for equal scores. It must take raw scores (logits).")
             running = f"the backward pass of {name}"
             torch.autograd.grad(value, w)
+            static = (blueprint.builtin and not loss_source) or _runs_in_a_pack(network, state, x, y, loss)
     except (TaskError, ModelError):
         raise
     except Exception as error:
@@ -62,14 +74,26 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
     return Traits(
         n_weights=w.numel(),
         # Functional code escapes the hooks, but uses each weight at least once.
-        flops=max(counts["flops"] // _EXAMPLES, 2 * w.numel()),
-        activations=counts["activations"] // _EXAMPLES + x[0].numel(),
+        flops=max(work["flops"] // _EXAMPLES, 2 * w.numel()),
+        activations=work["activations"] // _EXAMPLES + x[0].numel(),
         convolutional=counts["convolutions"] > 0,
-        channels_last=channels_last and counts["convolutions"] > 0,
+        channels_last=channels_last,
         draws=draws,
+        static=static,
         guess_loss=guess if loss_source else math.log(logits.shape[1]),
         signature=(w.numel(), logits.detach().abs().mean().item(), logits.detach().std().item(), value.item()),
     )
+
+
+def _runs_in_a_pack(network: Network, state: State, x: Tensor, y: Tensor, loss: Loss) -> bool:
+    def evaluate(state: State, x: Tensor, y: Tensor) -> Tensor:
+        return loss(network.logits(state["weights"], buffers_of(state), x, torch.tensor(0)), y)
+
+    try:
+        torch.vmap(evaluate)(*tree_map(lambda t: torch.stack([t.detach()] * 2), (state, x, y)))
+    except Exception:
+        return False
+    return True
 
 
 def _count_work(model: nn.Module) -> Counter[str]:

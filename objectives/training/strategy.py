@@ -42,6 +42,8 @@ def choose(task: Task, work: Work, devices: list[str], width: int | None, compil
     traits, on_cpu = task.traits, devices == ["cpu"]
     if traits.draws:
         return Strategy(1, False, "the model draws random numbers outside nn.Dropout")
+    if not traits.static:
+        return Strategy(1, False, "the model cannot run under torch.vmap")
     flops, small = traits.flops * task.batch_size, _is_small(traits, task.batch_size)
     share = max(1, min(work.trials, math.ceil(work.all_trials / work.workers)))
     if width is None and on_cpu:

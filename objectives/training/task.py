@@ -22,6 +22,7 @@ class Traits:
     convolutional: bool
     channels_last: bool  # it has convolutions, and runs with their weights in that layout
     draws: bool  # from a global generator, which a pack or a graph could not repeat
+    static: bool  # it can run under vmap, so no Python branch of its own depends on a tensor's value
     guess_loss: float
     signature: tuple[float, ...]  # seeded outputs, which change when the user's code does
 

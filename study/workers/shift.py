@@ -23,6 +23,7 @@ from storage.ledger import Ledger, News
 from storage.trials import Ending, Trial
 from study.comparison.reruns import VERDICT
 from study.errors import LaunchError
+from study.pruning import Pruner
 from study.workers.job import Assignment, Job
 from study.workers.stopping import Stop
 
@@ -59,6 +60,7 @@ class Shift:
         self.stop, self.notice = stop, notice
         self.width, self.compiled = assignment.strategy.width, assignment.strategy.compiled
         self.pack: Pack | None = None
+        self.pruner = Pruner(assignment.study.attrs["definition"])
         self.held: dict[int, Held] = {}
         self.news = News()
         self._next_exchange = self._next_attempt = self._checkpoint_cost = 0.0
@@ -148,6 +150,8 @@ class Shift:
         wanted = 0 if self.is_done() else self.width - len(self.held)
         reply = self.ledger.exchange(self._gather_news(), self.held, wanted, self.assignment.agenda)
         self.news = News()
+        if self.assignment.prune:
+            self.pruner.learn(self.ledger.history)
         for number in reply.lost:
             self.pack.release(self.held.pop(number).run)
         for held in self.held.values():
@@ -181,6 +185,8 @@ class Shift:
         for number, held in list(self.held.items()):
             run = held.run
             if not run.finished:
+                if held.trial.attrs["phase"] == "search" and self.pruner.should_stop(run.epoch, run.value):
+                    self._end(number, Ending("PRUNED", run.value, run.attributes()))
                 continue
             attrs = run.attributes()
             if "rerun" not in held.trial.attrs and run.best:

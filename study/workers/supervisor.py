@@ -156,5 +156,5 @@ class _Watch:
         study, database = assignment.study, self.job.database
         if self.publishers.get(study.id) in self._publishing():
             return False
-        self.publishers[study.id] = start_child(database, run_publisher, database, study, final)
+        self.publishers[study.id] = start_child(database, run_publisher, database, study, assignment.prune, final)
         return True
