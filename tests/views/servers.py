@@ -6,10 +6,7 @@ import sys
 import time
 from contextlib import contextmanager
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+from tests.postgres import free_port
 
 
 @contextmanager

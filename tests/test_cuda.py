@@ -1,0 +1,56 @@
+"""The code that only a GPU can run."""
+
+import pytest
+import torch
+
+from objectives.optimizers import RULES
+from tests import user_code
+from tests.launches import USER_CODE, leftovers, states
+from tests.objectives.packs import admit, advance, make_pack, make_task, resumes_exactly
+
+pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.device_count(), reason="no GPU")]
+
+
+def trained(task, optimizer, width, compiled=None):
+    pack = make_pack(task, optimizer, width, "cuda")
+    if compiled is not None:
+        pack.speed_up(compiled, pytest.fail)
+    run = admit(pack, 1)
+    advance(pack, 2)
+    return run.state
+
+
+@pytest.mark.parametrize("optimizer", RULES)
+def test_a_graph_and_a_pack_agree_with_one_eager_trial(optimizer):
+    task = make_task(user_code.Everything, precision="float64", augment=True, batch_size=350)
+    alone = trained(task, optimizer, 1)
+    for width in (1, 4):
+        torch.testing.assert_close(trained(task, optimizer, width, compiled=False), alone, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd-sa", "sgd-g2"])
+def test_a_compiled_graph_agrees_with_eager(optimizer):
+    task = make_task(precision="float64", batch_size=350)
+    torch.testing.assert_close(trained(task, optimizer, 4, True), trained(task, optimizer, 4), rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_checkpoint_resumes_exactly(model, precision, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)  # as in a worker
+    pack = make_pack(make_task(model, precision=precision), "sgd-sa", 4, "cuda")
+    pack.speed_up(False, pytest.fail)
+    resumes_exactly(pack)
+
+
+def test_several_workers_share_one_card(start, sqlite_url):
+    output = start(sqlite_url, "--device", "cuda:0", "--workers", 3, "--n-trials", 30, "--compile", "off").finish()
+    assert "failed" not in output and len(states(sqlite_url, "digits-mlp-sgd-g2")) == 30 and not leftovers(sqlite_url)
+
+
+def test_out_of_memory_shrinks_the_pack(start, sqlite_url):
+    flags = ("--model", f"{USER_CODE}:Hungry", "--name", "a", "--n-trials", 8, "--epochs", 1, "--compile", "off")
+    # The launcher's trial run is on the host, and with too few examples to ask for the memory.
+    hunger = {"HUNGER": str(torch.cuda.get_device_properties(0).total_memory // 7)}
+    output = start(sqlite_url, *flags, "--device", "cuda:0", "--pack", 8, environment=hunger).finish()
+    assert "packs shrink to 4" in output and states(sqlite_url, "a-sgd-sa") == ["COMPLETE"] * 8

@@ -1,0 +1,120 @@
+"""Models, data and losses as users write them."""
+
+import os
+import random
+import signal
+import time
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.data import TensorDataset
+
+
+class Everything(nn.Module):
+    """Convolution, BatchNorm, a dropout layer used twice, tied, frozen and unused weights."""
+
+    def __init__(self, num_classes, in_channels):
+        super().__init__()
+        self.conv, self.norm, self.drop = nn.Conv2d(in_channels, 4, 3), nn.BatchNorm2d(4), nn.Dropout(0.3)
+        self.first, self.second, self.head = nn.Linear(16, 16), nn.Linear(16, 16), nn.Linear(16, num_classes)
+        self.second.weight = self.first.weight
+        self.scale, self.unused = nn.Parameter(torch.rand(16) + 0.5, requires_grad=False), nn.Parameter(torch.ones(3))
+
+    def forward(self, x):
+        x = F.adaptive_avg_pool2d(self.norm(self.conv(x)).relu(), 2).flatten(1) * self.scale
+        return self.head(self.drop(self.second(self.drop(self.first(x)).relu())))
+
+
+class Plain(nn.Sequential):
+    def __init__(self):
+        super().__init__(
+            nn.Flatten(), nn.Linear(64, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Dropout(0.2), nn.Linear(32, 10)
+        )
+
+
+class Slow(Plain):
+    """Leaves time for a fault to strike, and counts its training passes in the file STEPS."""
+
+    def forward(self, x):
+        if self.training and len(x) > 4:
+            time.sleep(float(os.environ.get("PAUSE", 0)))
+            if "STEPS" in os.environ:
+                with open(os.environ["STEPS"], "a") as file:  # noqa: PTH123
+                    file.write(".")
+        return super().forward(x)
+
+
+class RaisesInTraining(Plain):
+    def forward(self, x):
+        if len(x) > 4 and "MENDED" not in os.environ:
+            raise ValueError("the cause of it all")
+        return super().forward(x)
+
+
+class AlwaysRaises(Plain):
+    def forward(self, x):
+        raise ValueError("the cause of it all")
+
+
+class Crashes(Plain):
+    def forward(self, x):
+        if len(x) > 4:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().forward(x)
+
+
+class Hungry(Plain):
+    """Asks for HUNGER bytes for each trial of the pack, and never touches them."""
+
+    def forward(self, x):
+        if self.training and len(x) > 4:
+            x.new_empty(int(os.environ["HUNGER"]) // 4)
+        return super().forward(x)
+
+
+class Branches(Plain):
+    def forward(self, x):
+        return super().forward(x if x.abs().max().item() < 100 else x / 100)
+
+
+class Noisy(Plain):
+    def forward(self, x):
+        return super().forward(F.dropout(x, 0.5, self.training) * (random.uniform(0.5, 1.5) if self.training else 1))
+
+
+class Views(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.head = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Conv2d(4, 4, 3)), nn.LazyLinear(10)
+
+    def forward(self, x):
+        return self.head(self.conv(x).view(len(x), -1))
+
+
+def too_few_outputs():
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 3))
+
+
+def not_a_model():
+    return "model"
+
+
+def needs_more(depth):
+    return Plain()
+
+
+def smoothed(scores, classes):
+    return F.cross_entropy(scores, classes, label_smoothing=0.2)
+
+
+def unreduced(scores, classes):
+    return F.cross_entropy(scores, classes, reduction="none")
+
+
+def blobs():
+    y = torch.arange(300) % 3
+    x = torch.randn(300, 5) + 4 * F.one_hot(y, 5)
+    return dict(
+        zip(("train", "val", "test"), torch.utils.data.random_split(TensorDataset(x, y), [200, 50, 50]), strict=True)
+    )
