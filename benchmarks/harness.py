@@ -72,6 +72,14 @@ def small_fashion(data_dir, folder):
     return path
 
 
+def split_for_peer(dataset, data_dir, folder):
+    from objectives.data import load_data
+
+    data, path = load_data(dataset, None if dataset == "digits" else data_dir), folder / f"{dataset}-split.npz"
+    np.savez(path, x_train=data.train.x[:, 0], y_train=data.train.y, x_val=data.valid.x[:, 0], y_val=data.valid.y)
+    return data, path
+
+
 def hardware():
     import torch
 
