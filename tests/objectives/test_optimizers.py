@@ -5,6 +5,7 @@ import doctest
 import io
 import math
 import random
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,8 +14,11 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from benchmarks.rules import accuracy_after_two_epochs
+from objectives.data import load_data
 from objectives.optimizers import SGDG2, SGDSA, SRK, sgd_sa
 from objectives.optimizers.rule import Minibatch
+from tests.requirements import missing
 
 BUILDERS = {
     "sgd-sa": lambda p, **k: SGDSA(p, [2.0, 0.3, 0.1], t0=0.05, alpha=0.8, seed=3, **k),
@@ -291,3 +295,10 @@ def test_the_optimizers_train_under_lightning_as_in_a_plain_loop(build, tmp_path
         train(model, optimizer, batches(8))
         getattr(optimizer, "cool", lambda: None)()
     assert torch.equal(flat(module), flat(model))
+
+
+def test_sgd_g2_learns_fashion_mnist_from_pytorchs_own_initialisation():
+    folder = Path("/usr/share/datasets/fashion-mnist")
+    if not folder.is_dir():
+        missing("Debian's dataset-fashion-mnist is not installed")
+    assert accuracy_after_two_epochs(load_data("fashion-mnist", folder), seed=0) >= 0.8
