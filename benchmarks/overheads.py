@@ -43,14 +43,16 @@ def ledgers(url, name, count):
 
 
 def storage_cost(url, n_trials):
-    """Milliseconds a trial in storage and in the sampler: 8 workers take turns, with up to 8 trials of 20 epochs each."""
+    """Milliseconds a trial in storage and in the sampler: 8 workers take turns with 8 trials of 20 epochs."""
     search = TimedSearch(METHODS["sgd-sa"].space, n_trials, default_survey(n_trials, 5), 0)
     workers = {ledger: [] for ledger in ledgers(url, f"cost{n_trials}", 8)}
     began = time.perf_counter()
     while not any(search.is_done(ledger.history) for ledger in workers):
         for ledger, held in workers.items():
             curves = {trial.number: {epoch: random.random() for epoch in range(1, 21)} for trial in held}
-            attrs = {number: {"curves": dict.fromkeys("abcdef", [*curve.values()])} for number, curve in curves.items()}
+            attrs = {
+                number: {"curves": {name: [*curve.values()] for name in "abcdef"}} for number, curve in curves.items()
+            }
             endings = {number: Ending("COMPLETE", min(curves[number].values()), attrs[number]) for number in curves}
             held[:] = ledger.exchange(News(curves, endings), (), 8, search).new
     return [f"{1000 * s / n_trials:.1f}" for s in (time.perf_counter() - began - search.seconds, search.seconds)]

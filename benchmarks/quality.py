@@ -43,8 +43,8 @@ def time_to_quality(args, folder):
         task, peers = ["--dataset", small, "--width", 64], ["--dataset", "digits", "--split", small]
     found = [["Optimizer", "Seed", "Peer's best", "Peer, s", "--survey 12, s", "Default, s"]]
     for optimizer in ("sgd-sa", "sgd-g2"):
-        measure(python("study.launch", *task, "--optimizer", optimizer, "--n-trials", 16, "--compile", "on", "--epochs", 1,
-                       "--storage", f"sqlite:///{folder}/warm.db"))  # fmt: skip
+        warm_up = ["--optimizer", optimizer, "--n-trials", 16, "--compile", "on", "--epochs", 1]
+        measure(python("study.launch", *task, *warm_up, "--storage", f"sqlite:///{folder}/warm.db"))
         for seed in args.seeds:
             same = ["--optimizer", optimizer, "--seed", seed]
             peer = measure(

@@ -1,4 +1,4 @@
-"""8 workers and 2,000 trials on a loopback PostgreSQL, through kills and restarts; then 32 workers on one SQLite file."""
+"""8 workers and 2,000 trials on a loopback PostgreSQL, through kills and restarts; then 32 workers on SQLite."""
 
 import os
 import random

@@ -3,6 +3,7 @@
 import json
 import tempfile
 import time
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -30,8 +31,8 @@ CASES = {
     "cpu": {
         "digits": Case("digits", "mlp", 200, 20, 32),
         "survey": Case("digits", "mlp", 200, 20, 32, survey_only=True, cold=False),
-        "mlp": Case("fashion-mnist", "mlp", 4, 5, 128),
-        "cnn": Case("fashion-mnist", "cnn", 2, 2, 128, cold=False),
+        "mlp": Case("fashion-mnist", "mlp", 4, 4, 128),
+        "cnn": Case("fashion-mnist", "cnn", 2, 1, 128, cold=False),
     },
     "cuda": {
         "mlp": Case("fashion-mnist", "mlp", 32, 2, 128),
@@ -53,20 +54,21 @@ def matrix_rate(device):
     return 2 * side**3 / min(seconds)
 
 
-def ours(case, args, cache, workers):
+def ours(case, args, compiled, workers):
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--dataset", case.dataset, "--model", case.model, "--device", args.device, "--workers", workers]
         flags += ["--n-trials", case.trials, "--epochs", case.epochs, "--batch-size", case.batch, "--pruner", "none"]
         flags += ["--survey", case.trials] if case.survey_only or case.trials < 100 else []
         flags += [] if case.dataset == "digits" else ["--data-dir", args.data_dir]
         command = python("study.launch", *flags, "--storage", f"sqlite:///{folder}/study.db")
-        return measure(command, STUDY_CACHE=cache, TORCHINDUCTOR_CACHE_DIR=cache, TMPDIR=cache)
+        return measure(command, STUDY_CACHE=compiled, TORCHINDUCTOR_CACHE_DIR=compiled, TMPDIR=compiled)
 
 
-def peer(case, args, split, style, workers):
-    flags = ["--dataset", case.dataset, "--split", split, "--model", case.model, "--device", args.device]
+@cache
+def peer(case, device, split, style, workers):
+    flags = ["--dataset", case.dataset, "--split", split, "--model", case.model, "--device", device]
     flags += ["--n-trials", case.trials, "--epochs", case.epochs, "--batch-size", case.batch, "--style", style]
-    flags += ["--workers", workers, "--sampler", "random" if case.survey_only or case.trials < 100 else "tpe"]
+    flags += ["--workers", workers, "--sampler", "random" if case.trials < 100 else "tpe"]
     runs = [measure(python("benchmarks.stock_optuna", *flags, "--optimizer", name)) for name in OPTIMIZERS]
     epochs = sum(json.loads(run.output.splitlines()[-1])["epochs_trained"] for run in runs)
     return (
@@ -87,17 +89,18 @@ def main():
     styles = ["tuned", "bf16"] if has_fast_bfloat16(args.device) else ["tuned"]
     print(f"{hardware() if on_cpu else torch.cuda.get_device_name()}; {rate / 1e9:.0f} GFLOPS for each worker")
     rows = [["Case", "Peer", "Peer, s", "Warm, s", "Ratio", "Cold, s", "Ratio", "Peak MB, ours / peer", "Matrix rate"]]
-    with tempfile.TemporaryDirectory() as cache:
+    with tempfile.TemporaryDirectory() as compiled:
         for name in args.cases or CASES[args.device]:
             case = CASES[args.device][name]
             data, split = split_for_peer(case.dataset, args.data_dir, folder)
-            cold = ours(case, args, cache, workers).seconds if case.cold or not on_cpu else None
-            warm = ours(case, args, cache, workers)
+            cold = ours(case, args, compiled, workers).seconds if case.cold or not on_cpu else None
+            warm = ours(case, args, compiled, workers)
             passes = sum(METHODS[optimizer].passes * len(data.train.y) + len(data.valid.y) for optimizer in OPTIMIZERS)
             flops = probe(Blueprint(case.model, data.shape, 10), data, None).flops * passes * case.epochs * case.trials
+            same = case._replace(survey_only=False, cold=False)
             for style in styles:
                 counts = [workers] if on_cpu else sorted({min(count, case.trials) for count in (4, 8)})
-                seconds, memory, about = min(peer(case, args, split, style, count) for count in counts)
+                seconds, memory, about = min(peer(same, args.device, split, style, count) for count in counts)
                 times = [f"{seconds:.1f}", f"{warm.seconds:.1f}", f"{seconds / warm.seconds:.2f}×"]
                 times += [f"{cold:.1f}", f"{seconds / cold:.2f}×"] if cold else ["", ""]
                 share = f"{flops / warm.seconds / workers / rate:.0%}"

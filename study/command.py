@@ -1,6 +1,7 @@
 """What all the commands share: reading their settings, and turning errors into a line and an exit status."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -28,6 +29,8 @@ def run_command(
 
 def exit_after(action: Callable[[], None]) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a batch job's locale may lack ± or a name's accents
     status = 0
     try:
         action()

@@ -83,7 +83,9 @@ def test_own_model_and_images_from_launch_to_the_winner(installed, tmp_path):
     assert states(url, "photos-sgd-sa") == states(url, "photos-sgd-g2") == ["COMPLETE"] * 12
     assert "sgd-sa against sgd" in run(script, *steps["compare"])
 
-    dashboard = Launch(url, ["dashboard", "--port", port := free_port()], home / "board.log", environment, module="study")
+    dashboard = Launch(
+        url, ["dashboard", "--port", port := free_port()], home / "board.log", environment, module="study"
+    )
     try:
         dashboard.until(lambda: f":{port}" in dashboard.output)
         with urlopen(f"http://127.0.0.1:{port}/report") as reply:
@@ -100,15 +102,25 @@ print(torch.nn.functional.cross_entropy(model((x - mean) / std), y).item())
 """
     predicted, loss = run(sys.executable, "-c", blocks("docs/own-models.md", "python")[-1] + validate).splitlines()
     assert predicted.startswith("chiffre n°")
-    assert float(loss) == pytest.approx(load(url, "photos-sgd-sa").best_trial.user_attrs["val_loss"], rel=1e-3, abs=1e-6)
+    assert float(loss) == pytest.approx(
+        load(url, "photos-sgd-sa").best_trial.user_attrs["val_loss"], rel=1e-3, abs=1e-6
+    )
     assert json.loads((home / "photo-winners/sgd-sa/settings.json").read_text())["recommended"]["hyperparameters"]
 
 
 def test_the_manuals_commands_run(command, tmp_path):
-    pages = ["README.md", *(f"docs/{page}.md" for page in ("configuration", "own-models", "comparing", "many-machines"))]
+    pages = [
+        "README.md",
+        *(f"docs/{page}.md" for page in ("configuration", "own-models", "comparing", "many-machines")),
+    ]
     write_files(tmp_path, *pages)
     # The walk-through above has the commands on the photos, and serves the dashboard.
-    steps = [(name, flags) for page in pages for name, flags in commands(page) if name != "dashboard" and flags[:2] != ["--name", "photos"]]
+    steps = [
+        (name, flags)
+        for page in pages
+        for name, flags in commands(page)
+        if name != "dashboard" and flags[:2] != ["--name", "photos"]
+    ]
     assert len(steps) == 11
     for name, flags in steps:
         command(name, *flags, *SMALL.get(name, []))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from objectives.optimizers.rule import Minibatch, Move, with_weight_decay
+from objectives.optimizers.rule import Minibatch, Move, pick, with_weight_decay
 
 Closure = Callable[[], Any]
 
@@ -79,7 +79,9 @@ class RuleOptimizer(torch.optim.Optimizer):
         with torch.no_grad():
             w = weights.read()
             before = torch.as_tensor(loss).detach()
-            batch = Minibatch(before, weights.gradient(), lambda at: evaluate(at, loss_fn or closure), gradient_at)
+            batch = Minibatch(
+                before, weights.gradient(), lambda at: evaluate(at, loss_fn or closure), gradient_at, pick
+            )
             if any(decay for _, decay in moving):
                 decays = torch.cat([w.new_full((p.numel(),), decay) for p, decay in moving])
                 batch = with_weight_decay(batch, w, decays)
@@ -104,7 +106,8 @@ class _FlatView:
             raise ValueError("the parameters must be real and on one device")
 
     def read(self) -> Tensor:
-        return self._join(self.parameters)
+        self._held = self._join(self.parameters)
+        return self._held
 
     def gradient(self) -> Tensor:
         return self._join([torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in self.parameters])
@@ -113,6 +116,9 @@ class _FlatView:
         return torch._utils._flatten_dense_tensors(tensors).to(self.dtype, copy=len(tensors) == 1)
 
     def write(self, w: Tensor) -> None:
+        if w is self._held:
+            return
+        self._held = w
         torch._foreach_copy_(self.parameters, torch._utils._unflatten_dense_tensors(w, self.parameters))
         # An enclosing autocast would go on using its copies of the old weights.
         torch.clear_autocast_cache()

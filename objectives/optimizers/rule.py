@@ -17,6 +17,7 @@ class Minibatch(NamedTuple):
     gradient: Tensor
     loss_at: Callable[[Tensor], Tensor]
     gradient_at: Callable[[Tensor], Tensor]
+    where: Callable[[Tensor, Tensor, Tensor], Tensor] = torch.where  # for choosing between whole weight vectors
 
 
 class Move(NamedTuple):
@@ -49,6 +50,11 @@ def descend(w: Tensor, rate: Tensor, g: Tensor) -> Tensor:
     return torch.addcmul(w, rate, g, value=-1)
 
 
+def pick(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+    """`torch.where` without its pass over memory, for callers that may read the condition."""
+    return chosen if condition else other
+
+
 def with_weight_decay(batch: Minibatch, w: Tensor, decay: Tensor) -> Minibatch:
     """Add (decay/2)·‖w‖² to the loss itself, so that a rule's losses and gradients belong together."""
 
@@ -60,4 +66,5 @@ def with_weight_decay(batch: Minibatch, w: Tensor, decay: Tensor) -> Minibatch:
         torch.addcmul(batch.gradient, decay, w),
         lambda at: batch.loss_at(at) + penalty(at),
         lambda at: torch.addcmul(batch.gradient_at(at), decay, at),
+        batch.where,
     )

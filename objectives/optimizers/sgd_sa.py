@@ -35,7 +35,7 @@ def step(w: Tensor, state: State, batch: Minibatch, draws: Tensor) -> Move:
     # u < exp(−worsening / T), in a form that cannot overflow and still holds once T has underflowed to 0.
     accepted = worsening.isfinite() & ((worsening <= 0) | (worsening < -state["temperature"] * draws[1].log()))
     events = {"index": index, "worsening": worsening, "accepted": accepted}
-    return Move(torch.where(accepted, candidate, w), {}, events)
+    return Move(batch.where(accepted, candidate, w), {}, events)
 
 
 def cool(state: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from objectives.data import Data, Split
 from objectives.errors import describe
 from objectives.optimizers import RULES
-from objectives.optimizers.rule import State, scalars
+from objectives.optimizers.rule import State, pick, scalars
 from objectives.randomness import draw_epoch, initial_seed, seeded
 from objectives.training.compiler import compile_step
 from objectives.training.cuda_graph import capture
@@ -47,7 +48,8 @@ class Pack:
         first = self._initial_state((0,), example)
         self.state = {name: torch.stack([value.to(device)] * width) for name, value in first.items()}
         self._arguments = (*self.network.scaling, *self.state.values())
-        self._step = make_step(task, self.network, self.loss, self.rule, list(self.state), width)
+        self._make_step = partial(make_step, task, self.network, self.loss, self.rule, list(self.state), width)
+        self._step = self._make_step(pick if width == 1 and device.type == "cpu" else torch.where)
         self._piece_bytes = _PIECE_BYTES.get(device.type, _PIECE_BYTES["cpu"])
 
     def speed_up(self, compiled: bool, notice: Callable[[str], None]) -> None:
@@ -59,6 +61,7 @@ class Pack:
         example = (*(t.clone() for t in next(self._batches())), *self._arguments)
         task = self.task
         own = (task.blueprint, task.precision, task.augment, self.optimizer, list(self.state))
+        identity = repr(own) if task.builtin else None
 
         def attempt(what: str, improve: Callable[[], Step]) -> None:
             try:
@@ -69,7 +72,7 @@ class Pack:
                 notice(f"{what} failed, so training goes on without it ({describe(error)})")
 
         if compiled:
-            attempt("Compilation", lambda: compile_step(self._step, example, repr(own) if task.builtin else None))
+            attempt("Compilation", lambda: compile_step(self._make_step(torch.where), example, identity))
         if graphed:
             attempt("CUDA graph capture", lambda: capture(self._step, example))
 

@@ -25,7 +25,9 @@ def over_pack(function: Callable[..., Any], width: int) -> Callable[..., Any]:
     return lambda *arguments: tree_map(lambda t: t[None], function(*tree_map(lambda t: t[0], arguments)))
 
 
-def make_step(task: Task, network: Network, loss_of: Loss, rule: Rule, names: list[str], width: int) -> Step:
+def make_step(
+    task: Task, network: Network, loss_of: Loss, rule: Rule, names: list[str], width: int, where: Callable[..., Tensor]
+) -> Step:
     def differentiate(function: Callable[[Tensor], tuple[Tensor, Any]], w: Tensor) -> tuple[Tensor, tuple[Tensor, Any]]:
         if width > 1:
             return torch.func.grad_and_value(function, has_aux=True)(w)
@@ -47,7 +49,7 @@ def make_step(task: Task, network: Network, loss_of: Loss, rule: Rule, names: li
         w = state["weights"]
         # The buffers of this first evaluation are the ones that are kept.
         gradient, (loss, (logits, buffers)) = differentiate(evaluate, w)
-        batch = Minibatch(loss, gradient, lambda at: evaluate(at)[0], lambda at: differentiate(evaluate, at)[0])
+        batch = Minibatch(loss, gradient, lambda at: evaluate(at)[0], lambda at: differentiate(evaluate, at)[0], where)
         if "weight_decay" in state:
             batch = with_weight_decay(batch, w, state["weight_decay"])
         move = rule.step(w, state, batch, uniform)

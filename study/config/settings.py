@@ -76,7 +76,7 @@ class Settings(BaseModel):
     def _plain(cls, value: Any, info: Any) -> Any:
         if isinstance(value, bool) and cls.model_fields[info.field_name].annotation is not bool:
             raise ValueError("cannot be true or false")
-        if isinstance(value, str) and not (value.strip() and value.isprintable()):
+        if isinstance(value, str) and (not value.strip() or re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", value)):
             raise ValueError("cannot be blank or hold control characters")
         if info.field_name in ("dataset", "model", "loss"):
             if not (callable(value) or isinstance(value, str | Path)):
