@@ -139,6 +139,8 @@ def main():
     table([["Model", "SGDSA", "SGDG2", "SRK"], *([name, *class_cost(*model)] for name, model in models.items())])
 
     rows = [["Trials", "Epochs", "launch, s", "ms a trial", "status, s", "report, s", "export, s"]]
+    warm_up = ("--optimizer", "sgd-sa", "--n-trials", 16, "--epochs", 1, "--compile", "on")
+    measure(python("study.launch", *warm_up, "--storage", f"sqlite:///{folder}/warm.db"))
     for trials, epochs in ((200, 20), (2000, 20), (48, 100)):
         same = ("--storage", f"sqlite:///{folder}/{trials}.db")
         flags = ("--n-trials", trials, "--epochs", epochs, "--optimizer", "sgd-sa", "--pruner", "none")

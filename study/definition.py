@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any
 
 from objectives.spaces import COMPLEMENT, NamedSets, Range, Space, readable
@@ -19,7 +20,8 @@ def check_definition(study: str, stored: Mapping[str, Any], wanted: Mapping[str,
         for key, value in wanted.items()
         if key not in _NOT_COMPARED and stored.get(key) != value
     ]
-    pairs = zip(stored["signature"], wanted["signature"], strict=False)
+    # The tolerance is for another machine's rounding.
+    pairs = zip_longest(stored["signature"], wanted["signature"], fillvalue=math.nan)
     if not differences and not all(math.isclose(a, b, rel_tol=1e-3, abs_tol=1e-6) for a, b in pairs):
         differences.append("the code of the model or the loss now gives other results")
     _refuse(study, differences, "Launch it with the same settings")

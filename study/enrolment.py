@@ -53,7 +53,7 @@ def enrol(database: Database, name: str, prepared: Prepared, spaces: Mapping[str
 def search_job(database: Database, prepared: Prepared, enrolled: list[Enrolled]) -> Job:
     total, prune = sum(e.left for e in enrolled), prepared.settings.pruner != "none"
     assignments = [
-        Assignment(e.study, e.optimizer, e.search, prepared.strategy(e.optimizer, e.left, total), prune)
+        Assignment(e.study, e.optimizer, e.search, prepared.strategy(e.optimizer, e.search.n_trials), prune)
         for e in enrolled
     ]
     return prepared.job(database, assignments, total)

@@ -79,15 +79,17 @@ class Prepared:
             "versions": {"python": platform.python_version()} | {p: importlib.metadata.version(p) for p in packages},
         }
 
-    def strategy(self, optimizer: str, trials: int, all_trials: int) -> strategy.Strategy:
-        """For a study with `trials` left, in a launch with `all_trials`."""
+    def strategy(self, optimizer: str, trials: int) -> strategy.Strategy:
+        """For a study of `trials`. Not for those left: a relaunch must choose alike, to give the same results."""
+        all_trials = trials * len(self.settings.optimizer)
         work = strategy.Work(trials, all_trials, len(self.data.train.y), METHODS[optimizer].passes, self.workers)
         wish = {"auto": None, "on": True, "off": False}[self.settings.compile]
         return strategy.choose(self.task, work, self.devices, self.settings.pack, wish)
 
     def job(self, database: Database, assignments: list[Assignment], trials: int) -> Job:
         count, devices = min(self.workers, trials), self.devices
-        threads = threads_for(max(count, 1)) if strategy.gains_from_threads(self.task) else 1
+        at_the_start = min(self.workers, sum(assignment.agenda.n_trials for assignment in assignments))
+        threads = threads_for(max(at_the_start, 1)) if strategy.gains_from_threads(self.task) else 1
         sharing = -(-count // len(devices))
         seats = [Seat(index, devices[index % len(devices)], threads, sharing) for index in range(count)]
         settings = self.settings

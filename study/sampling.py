@@ -105,7 +105,7 @@ class Search:
         generator = np.random.default_rng([self.seed, len(history)])
         usable = [t for t in history if t.state != "FAIL" and t.params.keys() >= self._axes.keys()]
         sign = 1 if self.minimize else -1
-        finished = sorted((t for t in usable if t.state in COUNTED), key=lambda t: (t.state, sign * (t.value or 0)))
+        finished = sorted((t for t in usable if t.value is not None), key=lambda t: (t.state, sign * (t.value or 0)))
         if len(finished) < TPE_STARTUP:
             return [
                 {name: axis.at(generator.random()) for name, axis in self.space.tuned.items()} for _ in range(count)

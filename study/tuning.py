@@ -24,9 +24,8 @@ def launch(settings: Settings) -> None:
     )
     job = search_job(database, prepared, enrolled)
     say("\n".join([*describe_job(prepared, job), *map(describe_study, enrolled)]))
-    finished = supervise(job, deadline(settings))
-    say(database.patiently(lambda: _result(database, enrolled), say))
-    if finished:
+    if supervise(job, deadline(settings)):
+        say(database.patiently(lambda: _result(database, enrolled), say))
         say(f"\nSee which settings matter:  {command_line('dashboard', settings)}")
         say(f"Test against SGD and Adam:  {command_line('compare', settings, name)}")
     database.close()

@@ -71,8 +71,11 @@ def _split_folders(root: Path) -> dict[str, Path]:
     subfolders = [path for path in _entries(root) if path.is_dir()]
     named = {split: path for split, names in SPLIT_NAMES.items() for path in subfolders if path.name.lower() in names}
     # A class may be called "train": only a split has classes of its own.
-    if "train" not in named or not any(path.is_dir() for path in _entries(named["train"])):
+    nested = [path for path in named.values() if any(entry.is_dir() for entry in _entries(path))]
+    if not nested:
         return {"train": root}
+    if "train" not in named:
+        raise TaskError(f"{nested[0]} looks like a split, but there is no folder named train beside it")
     for path in subfolders:
         if path not in named.values() and any(_images_under(path)):
             raise TaskError(f"cannot tell which split {path} is. Keep one train, one val and one test folder there.")

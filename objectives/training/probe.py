@@ -51,7 +51,7 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
         with seeded(0):
             before = generator_states()
             network.model.train()
-            logits = network.logits(w, buffers_of(state), x, torch.tensor(0))
+            logits = network.logits(w, buffers := buffers_of(state), x, torch.tensor(0))
             if logits.ndim != 2 or len(logits) != _EXAMPLES or logits.shape[1] < blueprint.num_classes:
                 wanted = (_EXAMPLES, blueprint.num_classes)
                 raise TaskError(f"{running} returned {tuple(logits.shape)}, not a score for each class: {wanted}")
@@ -64,6 +64,7 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
             guess = float(loss(torch.zeros(len(data.valid.y), logits.shape[1]), data.valid.y))
             if not math.isfinite(guess):
                 raise TaskError(f"{running} is {guess} for equal scores. It must take raw scores (logits).")
+            signature = _signature(logits.detach(), buffers, loss, data.valid.y)
             running = f"the backward pass of {name}"
             torch.autograd.grad(value, w)
             static = (blueprint.builtin and not loss_source) or _runs_in_a_pack(network, state, x, y, loss)
@@ -81,7 +82,17 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
         draws=draws,
         static=static,
         guess_loss=guess if loss_source else math.log(logits.shape[1]),
-        signature=(w.numel(), logits.detach().abs().mean().item(), logits.detach().std().item(), value.item()),
+        signature=signature,
+    )
+
+
+def _signature(logits: Tensor, buffers: State, loss: Loss, y: Tensor) -> tuple[float, ...]:
+    scores = 8 * torch.rand(len(y), logits.shape[1], generator=torch.Generator().manual_seed(0))
+    # Confident scores, which tell apart losses that agree on an untrained model's.
+    scores += 8 * nn.functional.one_hot(y, logits.shape[1])
+    kept = torch.tensor(0.0) + sum(buffer.detach().float().abs().sum() for buffer in buffers.values())
+    return tuple(
+        t.detach().nan_to_num(0, 0, 0).item() for t in (logits.abs().mean(), logits.std(), kept, loss(scores, y))
     )
 
 

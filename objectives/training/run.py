@@ -12,8 +12,6 @@ from objectives.optimizers.rule import Rule, State
 from objectives.training.network import OUTCOME
 from objectives.training.task import Task
 
-BLOWN_UP = 10  # times the loss of guessing
-
 
 @dataclass
 class Run:
@@ -41,11 +39,13 @@ class Run:
 
     @property
     def diverged(self) -> bool:
-        """Its loss stopped being a number, or blew up and never came back."""
-        guess, last = self.task.traits.guess_loss, self.curves["val_loss"][-1]
-        losses = self.curves["train_loss"] + self.curves["val_loss"]
-        blew_up = any(loss is None or loss > guess + (BLOWN_UP - 1) * abs(guess) for loss in losses)
-        return last is None or (blew_up and last >= guess - 0.01 * abs(guess))
+        """Its loss stopped being a number; or it ended no better than guessing, having blown up or once learnt."""
+        guess, validation = self.task.traits.guess_loss, self.curves["val_loss"]
+        if validation[-1] is None:
+            return True
+        blew_up = any(loss is None or loss > guess + abs(guess) for loss in self.curves["train_loss"] + validation)
+        learnt = any(loss is not None and loss < guess - 0.2 * abs(guess) for loss in validation)
+        return validation[-1] >= guess - 0.02 * abs(guess) and (blew_up or learnt)
 
     @property
     def value(self) -> float:

@@ -11,7 +11,7 @@ from objectives.training.task import Task, Traits
 SMALL_FLOPS = 1e7
 # A GPU is full at about this many, over the whole pack.
 GPU_FLOPS = 2e10
-CPU_WIDTH, GPU_WIDTH = 8, 128
+CPU_WIDTH, GPU_WIDTH = 8, 40  # a default search has only 22 to 34 trials in flight
 # Compiling takes about 20 s, once for each machine. The estimate below is of the time without it.
 WORTH_COMPILING_SECONDS = 30
 _STEP_OVERHEAD_SECONDS, _FLOPS_PER_SECOND = 1e-3, {"cpu": 5e10, "gpu": 2e13}
@@ -30,8 +30,8 @@ class Strategy:
 
 @dataclass(frozen=True)
 class Work:
-    trials: int  # left in this study
-    all_trials: int  # left in the whole launch
+    trials: int  # in this study
+    all_trials: int  # in the whole launch
     examples: int
     passes: int
     workers: int

@@ -81,8 +81,8 @@ def compare(settings: Settings) -> None:
 
 
 def _searches(database: Database, settings: Settings) -> list[StoredStudy]:
-    # Told which optimizers and how many trials, it can start from nothing.
-    from_nothing = {"optimizer", "n_trials"} <= settings.model_fields_set
+    # Told on what data, which optimizers and how many trials, it can start from nothing.
+    from_nothing = {"dataset", "optimizer", "n_trials"} <= settings.model_fields_set
     if from_nothing and stored_definition(database, settings.study_name) is None:
         return []
     name = settings.study_name if from_nothing else settings.name
@@ -179,12 +179,9 @@ def _rerun(
     if not (total := sum(left for _, _, left in agendas)):
         return True
     say(f"\n{stage.capitalize()}: {plural(total, 'run')} on {plural(repeats, 'fresh seed')}")
-    # As for the search, whose compiled steps are then found in the cache.
-    budget = prepared.settings.n_trials
-    assignments = [
-        Assignment(c.reruns, c.optimizer, agenda, prepared.strategy(c.optimizer, max(left, budget), max(total, budget)))
-        for c, agenda, left in agendas
-    ]
+    # At least as for the search, whose compiled steps are then found in the cache.
+    size = max(prepared.settings.n_trials, repeats)
+    assignments = [Assignment(c.reruns, c.optimizer, a, prepared.strategy(c.optimizer, size)) for c, a, _ in agendas]
     return supervise(prepared.job(database, assignments, total), deadline(prepared.settings))
 
 

@@ -175,7 +175,7 @@ class Shift:
 
     def _checkpoint(self, due: list[Held]) -> None:
         for held in due:
-            if held.run.epoch > held.saved:
+            if held.run.epoch > held.saved and not held.run.finished:
                 began = time.monotonic()
                 self.ledger.save_checkpoint(held.trial.number, held.run.checkpoint())
                 held.saved, held.saved_at = held.run.epoch, time.monotonic()

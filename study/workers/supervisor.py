@@ -20,7 +20,7 @@ from study.terminal import ProgressDisplay, say
 from study.workers.children import can_fork, start_child
 from study.workers.job import Assignment, Job, Seat
 from study.workers.publisher import run_publisher
-from study.workers.stopping import GRACE_SECONDS, Stop, kill_family
+from study.workers.stopping import GRACE_SECONDS, Stop, Stopped, kill_family
 from study.workers.worker import FATAL, FINISHED, run_worker
 
 POLL_SECONDS = 1.0
@@ -32,7 +32,7 @@ def supervise(job: Job, deadline: float) -> bool:
     """Run the job, and say whether it finished before `deadline` on the monotonic clock."""
     stop = Stop()
     with stop.listening():
-        watch = _Watch(job if can_fork() or not job.seats else _with_data_on_disk(job))
+        watch = _Watch(job if can_fork() or not job.seats else _with_data_on_disk(job), stop)
         try:
             finished = watch.until(lambda: bool(stop.signal) or time.monotonic() > deadline)
         finally:
@@ -53,8 +53,8 @@ def _with_data_on_disk(job: Job) -> Job:
 
 
 class _Watch:
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, job: Job, stop: Stop) -> None:
+        self.job, self.stop = job, stop
         self.workers: dict[Seat, tuple[BaseProcess, Connection]] = {}
         self.publishers: dict[int, BaseProcess] = {}
         self.to_publish = [a for a in job.assignments if is_search(a.study)]
@@ -136,7 +136,8 @@ class _Watch:
             say(text)
 
     def _poll(self, display: ProgressDisplay) -> None:
-        with suppress(Unavailable), self.job.database.reading() as connection:
+        # Interruptible, since a server that hangs would otherwise keep Ctrl-C waiting.
+        with suppress(Unavailable, Stopped), self.stop.interruptible(), self.job.database.reading() as connection:
             self.standings = {a.study.id: read_standing(connection, a.study) for a in self.job.assignments}
             display.show(list(self.standings.values()))
         if (progress := sum(standing.progress for standing in self.standings.values())) > self.furthest:

@@ -221,6 +221,13 @@ def test_a_bad_folder_names_the_file(tmp_path, path, cause):
         load_data(str(tmp_path))
 
 
+def test_a_test_folder_is_never_taken_for_a_class(tmp_path):
+    for split in ("Training set", "test"):
+        write_images(tmp_path / split)
+    with pytest.raises(TaskError, match="no folder named train"):
+        load_data(str(tmp_path))
+
+
 def test_a_factory_is_read_alike_every_time_and_its_tensors_are_kept_as_they_are(tmp_path):
     first, second = load_data(user_code.blobs), load_data("tests.user_code:blobs", test=True)
     assert first.fingerprint == second.fingerprint and first.mean is None and len(second.test.y) == 50

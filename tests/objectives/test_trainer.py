@@ -15,6 +15,7 @@ from objectives.spaces import METHODS, milestones
 from objectives.training import strategy
 from objectives.training.augmentation import crop_and_flip
 from objectives.training.dropout import KeyedDropout, Keys
+from objectives.training.run import Run
 from tests import user_code
 from tests.objectives.packs import SETTINGS, admit, advance, digits, make_pack, make_task, resumes_exactly
 
@@ -125,6 +126,25 @@ def test_a_trial_that_diverges_late_keeps_its_best_epoch():
     advance(pack)
     assert run.diverged and run.best_epoch == 1 and run.value == run.curves["val_loss"][0] < 2
     assert torch.equal(run.best["weights"], kept)
+
+
+@pytest.mark.parametrize(
+    ("losses", "diverged"), [([9, 2.31], True), ([0.5, 2.3], True), ([9, 1], False), ([2.5, 2.4], False)]
+)
+def test_a_collapse_is_divergence_but_slow_learning_is_not(losses, diverged):
+    assert Run(make_task(), None, (0,), {}, {"train_loss": losses, "val_loss": losses}).diverged == diverged
+
+
+def test_a_small_change_to_the_users_code_changes_its_signature():
+    def signature(momentum=0.1, smoothing=0.1, activation=nn.ReLU):
+        def build():
+            return nn.Sequential(nn.Flatten(), nn.BatchNorm1d(64, momentum=momentum), activation(), nn.Linear(64, 10))
+
+        return make_task(build, loss=nn.CrossEntropyLoss(label_smoothing=smoothing)).traits.signature
+
+    assert signature() == signature()
+    for change in ({"momentum": 0.12}, {"smoothing": 0.11}, {"activation": nn.GELU}):
+        assert signature(**change) != pytest.approx(signature(), rel=1e-3)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd-sa", "sgd-g2", "adam"])
@@ -264,4 +284,4 @@ def test_packs_and_compilation_are_chosen_for_the_model_and_the_work(monkeypatch
     assert choose(make_task(), 200) == (8, True)
     assert choose(make_task(), 2) == (1, False)
     assert choose(make_task("cnn"), 200) == (1, False)
-    assert choose(make_task(), 200, ["cuda:0", "cuda:1"]) == (100, True)
+    assert choose(make_task(), 200, ["cuda:0", "cuda:1"]) == (40, True)
