@@ -7,6 +7,7 @@ import time
 from argparse import Namespace
 from types import SimpleNamespace
 
+import optuna
 import torch
 from torch.nn.functional import cross_entropy
 
@@ -121,6 +122,7 @@ def main():
     args = arguments(__doc__).parse_args()
     folder = work_folder(args)
     torch.set_num_threads(1)
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
     print(hardware())
     rows = [
         ["Database", "Storage, 200", "Sampler, 200", "Storage, 2,000", "Sampler, 2,000", "Save 100 MB, s", "Load, s"]

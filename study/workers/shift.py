@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 REPORT_SECONDS = 2.0
 RETRY_SECONDS = 5.0
-CHECKPOINT_SHARE = 0.025  # of the time, at most
+CHECKPOINT_SHARE = 0.03  # of the time, at most
 # Failed trials in a row that end the launch: few while nothing has ever worked.
 FAILURES_AT_FIRST, FAILURES_LATER = 3, 10
 
