@@ -12,23 +12,16 @@ import numpy as np
 from benchmarks.harness import ROOT, arguments, measure, python, table, work_folder
 from tests.launches import load
 
+# 8 epochs cool as far as 100 would, since 0.8¹⁰⁰ = 0.0615⁸; a smaller batch keeps some steps in each.
+SHORT, QUICK_COOLING = ["--epochs", 8, "--batch-size", 128], {"alpha = 0.8": "alpha = 0.0615"}
 # data file, flags, and changes to the example's text
 SCALED = {
     "sgd-g2-mnist": ("mnist.npz", [], {}),
     "sgd-g2-fashion-mnist": (None, [], {}),
     "sgd-g2-cifar10": ("cifar10-12k.npz", ["--width", 8], {}),
     "sgd-g2-cifar100": ("cifar100-10k.npz", ["--model", "cnn", "--width", 8, "--epochs", 10], {}),
-    # Ten times fewer epochs, so alpha becomes 0.8¹⁰; a smaller batch keeps some steps in each.
-    "sgd-sa-vgg16-cifar10": (
-        "cifar10-12k.npz",
-        ["--width", 4, "--epochs", 10, "--batch-size", 128],
-        {"alpha = 0.8": "alpha = 0.107"},
-    ),
-    "sgd-sa-resnet34-cifar10": (
-        "cifar10-12k.npz",
-        ["--width", 2, "--epochs", 10, "--batch-size", 128],
-        {"alpha = 0.8": "alpha = 0.107"},
-    ),
+    "sgd-sa-vgg16-cifar10": ("cifar10-12k.npz", ["--width", 4, *SHORT], QUICK_COOLING),
+    "sgd-sa-resnet34-cifar10": ("cifar10-12k.npz", ["--width", 2, *SHORT], QUICK_COOLING),
 }
 
 
@@ -60,7 +53,7 @@ def main():
         url, seeds = f"sqlite:///{folder}/papers.db", ["--seeds", args.seeds, "--selection-seeds", 1]
         output = measure(python("study.compare", "--config", config, *data, *flags, *seeds, "--storage", url)).output
         settings = tomllib.loads(text)
-        print(output[output.index(f"{settings['name']}: verdict") : output.index(f"{settings['name']}: what")])
+        print(output[output.index(f"{settings['name']}: verdict") : output.index(f"{settings['name']}: the chosen")])
         diagnostics(url, settings["name"], settings["optimizer"])
 
 

@@ -1,5 +1,6 @@
 """Storage URLs: read once, shown without their password."""
 
+import re
 from pathlib import Path
 
 from sqlalchemy import URL, make_url
@@ -28,6 +29,8 @@ def parse_url(text: str) -> URL:
         url.password is not None and text.count("@") > 1 + str(url.username).count("@")
     ):
         raise BadStorage("the storage URL has a stray @. In a password, write @ as %40 and % as %25.")
+    if re.search(r"\?.*=.*@", text):
+        raise BadStorage("the storage URL has an @ after its ?. In a password, write @ as %40 and ? as %3F.")
     return url.set(drivername="postgresql+psycopg")
 
 

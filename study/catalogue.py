@@ -3,6 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING
 
+from objectives.factories import is_code
 from storage import schema, studies
 from storage.database import Database
 from storage.studies import StoredStudy
@@ -75,10 +76,13 @@ def load(database: Database, found: list[StoredStudy]) -> "list[optuna.Study]":
         return [optuna.load_study(study_name=study.name, storage=storage) for study in found]
 
 
-def command_line(command: str, settings: Settings, name: str | None = None) -> str:
+def command_line(command: str, settings: Settings, name: str | None = None, with_code: bool = False) -> str:
     """What to type to run another command on the same storage. It never holds a password."""
     words = ["python", "-m", f"study.{command}"]
     if settings.storage != (environment().get("storage") or Settings.model_fields["storage"].default):
         url = parse_url(settings.storage)
         words += ["--storage", "YOUR_URL" if has_password(url) else settings.storage]
+    for key in ("dataset", "model", "loss") if with_code else ():
+        if isinstance(source := getattr(settings, key), str) and is_code(source):
+            words.append(f"--{key}={source}")
     return shlex.join([*words, *([f"--name={name}"] if name else [])])

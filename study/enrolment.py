@@ -10,7 +10,7 @@ from objectives.spaces import Space
 from storage import leases, schema, studies
 from storage.database import Database
 from storage.studies import StoredStudy
-from study.catalogue import all_studies, is_ours, is_search, name_of
+from study.catalogue import all_studies, is_ours, name_of
 from study.config.settings import Settings
 from study.definition import check_definition, check_space
 from study.errors import InputError
@@ -72,7 +72,7 @@ def find_or_create(
 
 
 def _under(known: list[StoredStudy], name: str) -> list[StoredStudy]:
-    return [study for study in known if is_search(study) and name_of(study) == name]
+    return [study for study in known if is_ours(study) and name_of(study) == name]
 
 
 def _enrol(connection: sa.Connection, name: str, prepared: Prepared, optimizer: str, space: Space) -> Enrolled:

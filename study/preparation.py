@@ -15,7 +15,7 @@ from objectives.models import Blueprint, is_torchvision
 from objectives.spaces import METHODS
 from objectives.training import strategy
 from objectives.training.hardware import find_devices, threads_for, usable_cores
-from objectives.training.probe import probe
+from objectives.training.probe import probe, runs_in_bfloat16
 from objectives.training.task import Task
 from storage.database import Database
 from study.config.settings import NAMED_DATASETS, USUAL_SCHEDULE, Settings
@@ -117,6 +117,8 @@ def prepare(settings: Settings, stored: Mapping[str, Any] | None, test: bool = F
     precision: str = settings.precision
     if precision == "auto":
         precision = stored["precision"] if stored else strategy.choose_precision(traits, batch_size, devices[0])
+        if precision == "bfloat16" and not (stored or blueprint.builtin or runs_in_bfloat16(blueprint, data, traits)):
+            precision = "float32"
     task = Task(
         blueprint,
         traits,

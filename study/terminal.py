@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from storage.studies import StoredStudy
+from study.catalogue import optimizer_of
 from study.standing import Standing, show_best
 
 PLAIN_SECONDS = 10
@@ -32,11 +33,11 @@ def say(text: str) -> None:
 def print_table(rows: list[list[str]]) -> None:
     """The first row is the header."""
     if rows:
-        table = Table(box=SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        table = Table(box=SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for title in rows[0]:
             table.add_column(Text(title), overflow="fold")
         for row in rows[1:]:
-            table.add_row(*map(Text, row))
+            table.add_row(*(Text(cell.replace(" ± ", "±")) for cell in row))
         console().print(table)
 
 
@@ -73,11 +74,14 @@ class ProgressDisplay:
             grid = Table.grid(padding=(0, 2))
             for study, total, s in rows:
                 grid.add_row(
-                    study.name, ProgressBar(total, s.progress, 20), f"{s.finished}/{total}", show_best(study, s.best)
+                    optimizer_of(study),
+                    ProgressBar(total, s.progress, 20),
+                    f"{s.finished}/{total}",
+                    show_best(study, s.best),
                 )
             grid.add_row(outlook)
             self.live.update(grid, refresh=True)
         elif now - self.printed >= PLAIN_SECONDS:
             self.printed = now
-            for study, total, s in rows:
+            for study, total, s in (row for row in rows if row[2].finished < row[1]):
                 say(f"{study.name}: {s.finished}/{total} trials, {show_best(study, s.best)}; {outlook}")

@@ -27,7 +27,7 @@ def launch(settings: Settings) -> None:
     if supervise(job, deadline(settings)):
         say(database.patiently(lambda: _result(database, enrolled), say))
         say(f"\nSee which settings matter:  {command_line('dashboard', settings)}")
-        say(f"Test against SGD and Adam:  {command_line('compare', settings, name)}")
+        say(f"Test against SGD and Adam:  {command_line('compare', settings, name, with_code=True)}")
     database.close()
 
 

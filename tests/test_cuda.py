@@ -43,6 +43,15 @@ def test_a_checkpoint_resumes_exactly(model, precision, monkeypatch):
     resumes_exactly(pack)
 
 
+def test_a_step_that_cannot_be_captured_says_so_and_trains():
+    pack, notices = make_pack(make_task(user_code.Waits), "sgd", 2, "cuda"), []
+    pack.speed_up(False, notices.append)
+    run = admit(pack, 1)
+    advance(pack, 3)
+    torch.cuda.empty_cache()
+    assert len(notices) == 1 and "capture failed" in notices[0] and run.value < 2
+
+
 def test_several_workers_share_one_card(start, sqlite_url):
     output = start(sqlite_url, "--device", "cuda:0", "--workers", 3, "--n-trials", 30, "--compile", "off").finish()
     assert "failed" not in output and len(states(sqlite_url, "digits-mlp-sgd-g2")) == 30 and not leftovers(sqlite_url)

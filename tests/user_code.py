@@ -92,6 +92,39 @@ class Views(nn.Module):
         return self.head(self.conv(x).view(len(x), -1))
 
 
+class Closes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.head = nn.Linear(64, 16), nn.Linear(16, 10)
+        self.features = lambda x: self.first(x.flatten(1)).tanh()
+
+    def forward(self, x):
+        return self.head(self.features(x))
+
+
+class Attends(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, 0, batch_first=True), 1)
+        self.head = nn.Linear(8, 10)
+
+    def forward(self, x):
+        padding = (torch.arange(8, device=x.device) == 7).expand(len(x), 8)
+        return self.head(self.encoder(x[:, 0], src_key_padding_mask=padding)[:, :7].mean(1))
+
+
+class NeedsFloat32(Plain):
+    def forward(self, x):
+        return torch.zeros(len(x), 10).index_add(0, torch.arange(len(x)), super().forward(x))
+
+
+class Waits(Plain):
+    """Reads a number back from the device, but one that vmap lets through."""
+
+    def forward(self, x):
+        return super().forward(x) * torch.ones((), device=x.device).item()
+
+
 def too_few_outputs():
     return nn.Sequential(nn.Flatten(), nn.Linear(64, 3))
 

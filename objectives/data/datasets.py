@@ -25,7 +25,10 @@ def read_datasets(factory: Callable[[], Any], name: str, test: bool) -> Examples
         raise
     except Exception as error:
         raise TaskError(f"the data factory {name} raised {describe(error)}") from error
-    classes = getattr(datasets["train"], "classes", None)
+    whole = datasets["train"]
+    while isinstance(whole, torch.utils.data.Subset):
+        whole = whole.dataset
+    classes = getattr(whole, "classes", None)
     names = None if classes is None else [str(c) for c in classes]
     # Tensors are taken as the user's transforms made them.
     return Examples(name, parts, "test" in datasets, names, pictures or parts["train"][0].dtype == np.uint8)

@@ -5,6 +5,7 @@ import difflib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import nn
 
@@ -14,6 +15,7 @@ from objectives.models.cnn import cnn
 from objectives.models.mlp import mlp
 from objectives.models.resnet import resnet34
 from objectives.models.vgg import vgg16
+from objectives.randomness import seeded
 
 MODELS: dict[str, Callable[..., nn.Module]] = {"mlp": mlp, "cnn": cnn, "vgg16": vgg16, "resnet34": resnet34}
 TORCHVISION = "torchvision/"
@@ -39,6 +41,24 @@ class Blueprint:
         return isinstance(self.source, str) and self.source in MODELS
 
     def build(self) -> nn.Module:
+        shares = self._shares_layers
+        model = self._call_factory()
+        try:
+            # Only where it is needed: a copy's lambdas and hooks still refer to the original.
+            return (copy.deepcopy(model) if shares else model).cpu()
+        except Exception as error:
+            raise ModelError.of(f"copying the layers that {label(self.source)} reuses", error) from error
+
+    @cached_property
+    def _shares_layers(self) -> bool:
+        """Whether the factory hands out the same layers again and again, such as a pretrained network."""
+        if not is_code(self.source):
+            return False
+        with seeded(0):
+            first, second = self._call_factory(), self._call_factory()
+        return not {*first.modules(), *first.parameters()}.isdisjoint({*second.modules(), *second.parameters()})
+
+    def _call_factory(self) -> nn.Module:
         name = label(self.source)
         factory = self._factory()
         offered = {"input_shape": self.input_shape, "in_channels": self.input_shape[0]}
@@ -60,8 +80,7 @@ class Blueprint:
             raise ModelError.of(f"the model factory {name}", error) from error
         if not isinstance(model, nn.Module):
             raise TaskError(f"{name} must return a torch.nn.Module, not a {type(model).__name__}")
-        # A factory may hand out one instance again and again, such as a pretrained network.
-        return copy.deepcopy(model).cpu() if is_code(self.source) else model
+        return model
 
     def _factory(self) -> Callable[..., nn.Module]:
         if is_code(self.source):

@@ -1,6 +1,7 @@
 """Compiles a step. On the CPU the result is a cached library, which loads in milliseconds and runs with no Python."""
 
 import hashlib
+import logging
 import os
 import shutil
 import warnings
@@ -30,6 +31,7 @@ def compile_step(step: Step, example: Sequence[Tensor], identity: str | None) ->
     trace = remembered(lambda: _trace(step, example))
 
     def build(path: Path) -> None:
+        logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns that there is no GPU
         with warnings.catch_warnings(action="ignore"):
             program = torch.export.export(trace(), tuple(example))
             torch._inductor.aoti_compile_and_package(program, package_path=str(path), inductor_configs=_OPTIONS)

@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import platform
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -56,6 +57,8 @@ def tune_process(threads: int) -> None:
     """Process-wide settings for a process that only trains."""
     torch.set_num_threads(threads)
     torch.backends.cudnn.deterministic = True  # so that a resumed trial repeats itself
+    torch.backends.cudnn.allow_tf32 = False  # float32 means float32: the rules work on small differences
+    warnings.filterwarnings("ignore", "There is a performance drop")  # vmap's, of an operation that it loops over
     torch.set_flush_denormal(True)  # dying units and moments would otherwise slow every operation on them
     if platform.libc_ver()[0] == "glibc":
         # By default it gives each large freed tensor back to the kernel, and faults it in again on the next step.

@@ -40,6 +40,8 @@ class Network:
             *self.model.named_buffers(remove_duplicate=False),
         ]
         self._tied = len({id(tensor) for _, tensor in aliases}) < len(aliases)
+        if self.bfloat16:  # a transformer's shortcut in evaluation overlooks the CPU's autocast
+            torch.backends.mha.set_fastpath_enabled(False)
         if self.bfloat16 and packed:  # vmap's BatchNorm cannot mix precisions
             for layer in self.model.modules():
                 if isinstance(layer, _NormBase):

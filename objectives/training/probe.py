@@ -1,6 +1,7 @@
 """Runs the model on a few examples before any trial exists, to check it and to learn what it needs."""
 
 import math
+import warnings
 from collections import Counter
 from contextlib import suppress
 from typing import Any
@@ -55,6 +56,11 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
             if logits.ndim != 2 or len(logits) != _EXAMPLES or logits.shape[1] < blueprint.num_classes:
                 wanted = (_EXAMPLES, blueprint.num_classes)
                 raise TaskError(f"{running} returned {tuple(logits.shape)}, not a score for each class: {wanted}")
+            if _uses_other_weights(logits, w):
+                raise TaskError(
+                    f"the model {name} computes with weights that are not among its own parameters, so they would "
+                    "never train. Keep layers in attributes or an nn.ModuleList, and build them within the factory."
+                )
             running = f"the loss {label(loss_source or 'cross_entropy')}"
             value = loss(logits, y)
             if not (isinstance(value, Tensor) and value.ndim == 0 and value.requires_grad):
@@ -71,7 +77,10 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
     except (TaskError, ModelError):
         raise
     except Exception as error:
-        raise ModelError.of(running, error) from error
+        failure = ModelError.of(running, error)
+        if data.mean is not None and "indices" in str(error):
+            raise TaskError(f"{failure}. Give integer inputs as int64, from a --dataset factory.") from error
+        raise failure from error
     return Traits(
         n_weights=w.numel(),
         # Functional code escapes the hooks, but uses each weight at least once.
@@ -84,6 +93,31 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
         guess_loss=guess if loss_source else math.log(logits.shape[1]),
         signature=signature,
     )
+
+
+def runs_in_bfloat16(blueprint: Blueprint, data: Data, traits: Traits) -> bool:
+    """Tried on the host, in training and in evaluation."""
+    try:
+        network = Network(blueprint, data, _CPU, "bfloat16", traits.channels_last, packed=False)
+        state, x = network.initial_state(0), network.normalise(data.train.x[:_EXAMPLES], network.scaling)
+        for training in (True, False):
+            network.model.train(training)
+            with seeded(0), torch.set_grad_enabled(training):
+                network.logits(state["weights"].requires_grad_(), buffers_of(state), x, torch.tensor(0))
+    except Exception:
+        return False
+    return True
+
+
+def _uses_other_weights(logits: Tensor, w: Tensor) -> bool:
+    seen, waiting = set(), [logits.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            if getattr(node, "variable", w) is not w:
+                return True
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return False
 
 
 def _signature(logits: Tensor, buffers: State, loss: Loss, y: Tensor) -> tuple[float, ...]:
@@ -101,7 +135,8 @@ def _runs_in_a_pack(network: Network, state: State, x: Tensor, y: Tensor, loss: 
         return loss(network.logits(state["weights"], buffers_of(state), x, torch.tensor(0)), y)
 
     try:
-        torch.vmap(evaluate)(*tree_map(lambda t: torch.stack([t.detach()] * 2), (state, x, y)))
+        with warnings.catch_warnings(action="ignore"):
+            torch.vmap(evaluate)(*tree_map(lambda t: torch.stack([t.detach()] * 2), (state, x, y)))
     except Exception:
         return False
     return True

@@ -56,7 +56,8 @@ def choose(task: Task, work: Work, devices: list[str], width: int | None, compil
         width = math.ceil(share / math.ceil(share / widest))  # the last pack is as full as the first
     if compiled is None:
         steps = work.trials * task.epochs * (work.examples // task.batch_size)
-        seconds = steps * (_STEP_OVERHEAD_SECONDS + work.passes * flops / _FLOPS_PER_SECOND["cpu" if on_cpu else "gpu"])
+        overhead = _STEP_OVERHEAD_SECONDS / (1 if on_cpu else width)  # on a GPU, a pack shares one graph's launches
+        seconds = steps * (overhead + work.passes * flops / _FLOPS_PER_SECOND["cpu" if on_cpu else "gpu"])
         # On a CPU the compiler's convolutions and pooling are slower than the library's.
         compiled = seconds > WORTH_COMPILING_SECONDS and not (on_cpu and traits.convolutional)
     if compiled and not has_compiler():

@@ -1,5 +1,6 @@
 """`compare` takes its task from the stored studies, so that it needs no flags."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from study.preparation import OWN_CODE
 _DEFINED = ("width", "metric", "epochs", "batch_size", "augment", "precision", "seed")
 
 
-def inherit(settings: Settings, searches: list[StoredStudy]) -> Settings:
+def inherit(settings: Settings, searches: list[StoredStudy], finished: Mapping[int, int]) -> Settings:
     """What the user gave still stands, and is checked against the studies as in any launch."""
     given = {key: getattr(settings, key) for key in settings.model_fields_set}
     optimizers = given.get("optimizer") or [optimizer_of(study) for study in searches]
@@ -37,7 +38,9 @@ def inherit(settings: Settings, searches: list[StoredStudy]) -> Settings:
             )
         stored[key] = source
     compared = [study for study in searches if optimizer_of(study) in optimizers] or searches
-    budget = max(given.get("n_trials", 0), *(study.attrs["budget"]["n_trials"] for study in compared))
+    # Never below what a study has already had, or the budgets would differ.
+    asked = given.get("n_trials") or max(study.attrs["budget"]["n_trials"] for study in compared)
+    budget = max(asked, *(finished[study.id] for study in compared))
     chosen = {"name": name_of(searches[0]), "optimizer": optimizers, "n_trials": budget}
     return Settings.checked(stored | given | chosen)
 

@@ -10,7 +10,7 @@ from objectives.spaces import METHODS
 from storage import studies, trials
 from storage.database import Database
 from storage.studies import StoredStudy
-from storage.trials import Trial
+from storage.trials import COUNTED, Trial
 from study.analysis import analyse
 from study.catalogue import RERUNS, connect, find, is_ours, is_search, load, name_of
 from study.comparison.inheritance import inherit, spaces_to_compare
@@ -41,7 +41,8 @@ class Contender:
 def compare(settings: Settings) -> None:
     database = connect(settings)
     searches = _searches(database, settings)
-    settings = inherit(settings, searches)
+    finished = {study.id: sum(t.state in COUNTED for t in _history(database, study)) for study in searches}
+    settings = inherit(settings, searches, finished)
     name = settings.study_name
     with_test = prepare(settings, stored_definition(database, name), test=True)
     prepared = replace(with_test, data=replace(with_test.data, test=None))

@@ -80,14 +80,15 @@ def _differences_figure(verdict: Verdict, rivals: list[Entry]) -> Figure:
 
 def _choices(verdict: Verdict) -> Section:
     metric = verdict.definition["metric"]
-    table = [["Optimizer", "Chosen", "Search's best", "On fresh seeds", "Overstated by", "Settings"]]
+    table = [["Optimizer", "Chosen", "Search's best", "On fresh seeds", "Overstated by"]]
     for entry in verdict.tuned:
         found, confirmed = verdict.tunings[entry.optimizer].best, mean_interval([run.value or 0 for run in entry.runs])
         luck = (confirmed.mean - found) * (1 if verdict.minimize else -1)
         figures = [f"{found:.4f}", _show(confirmed, "value"), f"{luck:+.4f}"]
-        table.append([entry.optimizer, entry.origin, *figures, show_settings(entry.hyperparameters)])
+        table.append([entry.optimizer, entry.origin, *figures])
+    chosen = [f"{entry.optimizer}: {show_settings(entry.hyperparameters)}" for entry in verdict.tuned]
     note = f"Validation {metric}. The best of many trials is partly the luckiest seed."
-    return Section(f"{verdict.name}: what the search overstated", [note], table)
+    return Section(f"{verdict.name}: the chosen settings, and what the search overstated", [*chosen, note], table)
 
 
 def _lines(title: str, subtitle: str, verdict: Verdict, x_axis: Any, lines: dict[str, tuple[Any, Any]]) -> Figure:

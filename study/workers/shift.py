@@ -78,10 +78,12 @@ class Shift:
         while True:
             try:
                 return self._train()
-            except (StorageError, torch.AcceleratorError):  # after the second, only a new process can use the GPU
+            except StorageError:
                 raise
             except Exception as error:
                 cause, out_of_memory = describe(error), is_out_of_memory(error)
+                if isinstance(error, torch.AcceleratorError) and not out_of_memory:
+                    raise  # only a new process can use the GPU again
             # Only here has the traceback let go of the failed step's tensors.
             self._recover(cause, out_of_memory)
 

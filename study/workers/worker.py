@@ -25,7 +25,7 @@ from study.workers.stopping import Stop, Stopped, end_with_parent, kill_family
 
 FINISHED, FAILED, STOPPED = 0, 1, 75  # exit statuses
 NOTICE, FATAL = "notice", "fatal"
-_KEPT_WEIGHTS = 5_000_000  # a smaller pack is kept while the worker serves another study
+_KEPT_NUMBERS = 50_000_000  # of weights and activations: a smaller pack is kept while the worker serves another study
 
 
 def run_worker(job: Job, seat: Seat, launcher: Connection) -> None:
@@ -85,12 +85,11 @@ def _serve(job: Job, seat: Seat, stop: Stop, notice: Callable[[str], None]) -> N
 
 
 def _take_turns(job: Job, shifts: list[Shift], stop: Stop) -> None:
-    pause = 0.05
+    pause, numbers = 0.05, job.task.traits.n_weights + job.task.traits.activations * job.task.batch_size
     while True:
         if shift := next((shift for shift in shifts if not shift.is_done() and shift.has_work()), None):
             for other in shifts:
-                large = other.width * job.task.traits.n_weights > _KEPT_WEIGHTS or other.device.type == "cuda"
-                if other is not shift and other.pack and large:
+                if other is not shift and other.pack and other.width * numbers > _KEPT_NUMBERS:
                     other.drop_pack()
             shift.work()
             pause = 0.05

@@ -82,7 +82,7 @@ def test_compare_tunes_alike_chooses_on_validation_and_trains_nothing_twice(comm
                 selection.setdefault(str(attrs["hyperparameters"]), []).append(value)
         winner = min(selection, key=lambda settings: sum(selection[settings]))
         final = [a for _, a in runs if a["phase"] == "verdict" and str(a["hyperparameters"]) == winner]
-        assert len(final) == 3 and f"{100 * np.mean([a['test_accuracy'] for a in final]):.2f} ±" in first
+        assert len(final) == 3 and f"{100 * np.mean([a['test_accuracy'] for a in final]):.2f}±" in first
         assert not {tuple(a["seed"]) for a in final} & {tuple(a["seed"]) for _, a in runs if a["phase"] != "verdict"}
         seeds.add(str([a["seed"] for a in final]))
     assert len(seeds) == 1
@@ -99,12 +99,21 @@ def test_compare_tunes_alike_chooses_on_validation_and_trains_nothing_twice(comm
 
 
 def test_code_is_never_run_from_the_database(command, sqlite_url, tmp_path):
-    command("launch", "--name", "a", "--optimizer", "sgd-sa", "--n-trials", 1, "--model", f"{USER_CODE}:Plain", *TASK)
+    flags = ("--name", "a", "--optimizer", "sgd-sa", "--n-trials", 1, "--model", f"{USER_CODE}:Plain")
+    assert f"{USER_CODE}:Plain" in command("launch", *flags, *TASK).out.splitlines()[-1]
     assert "Give --model" in command("compare", status=2).err
     (tmp_path / "trap.py").write_text("open('sprung', 'w')")
     study = load(sqlite_url, "a-sgd-sa")
     study.set_user_attr("sources", study.user_attrs["sources"] | {"model": "trap.py:build"})
     assert "Give --model" in command("compare", status=2).err and not (tmp_path / "sprung").exists()
+
+
+def test_reruns_of_another_definition_are_never_reused(command, sqlite_url):
+    flags = ("--dataset", "digits", "--optimizer", "sgd-sa,sgd", "--n-trials", 1, "--seeds", 2, *TASK)
+    command("compare", *flags)
+    for optimizer in ("sgd-sa", "sgd"):
+        optuna.delete_study(study_name=f"digits-mlp-{optimizer}", storage=sqlite_url)
+    assert "-reruns, epochs is 2, not 3" in command("compare", *flags, "--epochs", 3, status=2).err
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("sgd-*.toml")), ids=lambda path: path.stem)

@@ -233,6 +233,8 @@ def test_a_factory_is_read_alike_every_time_and_its_tensors_are_kept_as_they_are
     assert first.fingerprint == second.fingerprint and first.mean is None and len(second.test.y) == 50
     folder = write_images(tmp_path)
     assert load_data(lambda: torchvision.datasets.ImageFolder(folder)).fingerprint == load_data(folder).fingerprint
+    part = torch.utils.data.Subset(torchvision.datasets.ImageFolder(folder), range(1, 10))
+    assert load_data(lambda: part).class_names == ["cat", "dog"]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from objectives.spaces import METHODS, milestones
 from objectives.training import strategy
 from objectives.training.augmentation import crop_and_flip
 from objectives.training.dropout import KeyedDropout, Keys
+from objectives.training.probe import runs_in_bfloat16
 from objectives.training.run import Run
 from tests import user_code
 from tests.objectives.packs import SETTINGS, admit, advance, digits, make_pack, make_task, resumes_exactly
@@ -206,6 +207,12 @@ def test_bfloat16_stays_close_to_float32(width):
     assert run.state["weights"].dtype == torch.float32
 
 
+def test_bfloat16_is_tried_before_it_is_chosen():
+    for model, runs in ((user_code.Attends, True), (user_code.NeedsFloat32, False)):
+        task = make_task(model)
+        assert runs_in_bfloat16(task.blueprint, digits(), task.traits) == runs
+
+
 def test_a_model_with_its_own_random_numbers_runs_alone_and_repeats_them():
     task = make_task(user_code.Noisy)
     chosen = strategy.choose(task, strategy.Work(200, 400, 1077, 4, 2), ["cpu"], 8, True)
@@ -223,6 +230,20 @@ def test_a_lazy_model_that_needs_the_ordinary_layout_trains():
     run = admit(pack, 1)
     advance(pack, 3)
     assert not task.traits.channels_last and run.value < 1.5
+
+
+def test_layers_reached_through_a_lambda_train_and_a_shared_backbone_is_left_untouched():
+    backbone = nn.Sequential(nn.Flatten(), nn.Linear(64, 20), nn.Dropout(0.1))
+    before = backbone[1].weight.clone()
+    for model in (user_code.Closes, lambda: nn.Sequential(backbone, nn.Linear(20, 10))):
+        pack = make_pack(make_task(model), "sgd", 1)
+        run = admit(pack, 1)
+        advance(pack)
+        assert (run.state["weights"] != pack.network.initial_state(initial_seed((1,)))["weights"]).float().mean() > 0.9
+    assert torch.equal(backbone[1].weight, before) and type(backbone[2]) is nn.Dropout
+    shared = user_code.Closes()
+    with pytest.raises(TaskError, match="never train"):
+        make_task(lambda: shared)
 
 
 def test_the_users_loss_drives_the_steps_and_the_value():
@@ -284,4 +305,4 @@ def test_packs_and_compilation_are_chosen_for_the_model_and_the_work(monkeypatch
     assert choose(make_task(), 200) == (8, True)
     assert choose(make_task(), 2) == (1, False)
     assert choose(make_task("cnn"), 200) == (1, False)
-    assert choose(make_task(), 200, ["cuda:0", "cuda:1"]) == (40, True)
+    assert choose(make_task(), 200, ["cuda:0", "cuda:1"]) == (40, False)

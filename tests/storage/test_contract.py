@@ -162,6 +162,8 @@ def test_a_study_deleted_and_created_again_inherits_nothing(url, database, study
         "postgresql://me:hunter2@host:port/db",
         "postgresql:/me:hunter2@host/db",
         "mysql://me:hunter2@host/db",
+        "postgresql://me@127.0.0.1:5432/db?password=top@hunter2",
+        "postgresql://127.0.0.1:5432/db?password=top@hunter2",
         "study.db",
         "sqlite://study.db",
         "sqlite:///:memory:",
