@@ -1,4 +1,4 @@
-"""Replays the pruner, and Optuna's median pruner, on real unpruned 200-trial studies."""
+"""Replays the pruner, and a median rule like Optuna's, on real unpruned 200-trial studies."""
 
 import numpy as np
 import optuna

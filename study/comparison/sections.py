@@ -7,6 +7,7 @@ import numpy as np
 from study.comparison.statistics import LEVEL, Interval, expected_best, mean_interval
 from study.comparison.verdict import TEST_METRICS, Entry, Verdict
 from study.standing import show_settings
+from study.terminal import plural
 from study.views.page import Section
 from study.views.style import COLOURS, TEXT, Figure, axis, figure, plain, rounded, value_axis
 
@@ -43,7 +44,7 @@ def _scores(verdict: Verdict) -> Section:
             row += [_show(verdict.level(entry, metric), metric), difference]
         table.append([*row, f"{sum(run.attrs['diverged'] for run in entry.runs)} of {len(entry.runs)}"])
     method = (
-        f"Each optimizer had {verdict.budget} trials, and {verdict.reference} was the best baseline on validation. "
+        f"Each optimizer had {plural(verdict.budget, 'trial')}, and {verdict.reference} was the best baseline on validation. "
         f"Intervals are {_CONFIDENCE}, over {len(verdict.entries[0].runs)} fresh seeds. "
         f"Differences are paired by seed, and corrected for {verdict.comparisons} comparisons. "
         f"They hold for these {verdict.test_examples:,} test examples."
@@ -125,7 +126,7 @@ def _budgets(verdict: Verdict) -> Section:
     if not surveys:
         return Section(title, ["The studies have no survey trials to tell from."])
     marks = [n for n in (1, 3, 10, 30, 100, 300, 1000) if n <= max(map(len, surveys.values()))]
-    table = [["Optimizer", *(f"{n} trial{'s' * (n > 1)}" for n in marks)]]
+    table = [["Optimizer", *(plural(n, "trial") for n in marks)]]
     lines = {}
     for optimizer, values in surveys.items():
         cells = (f"{expected_best(values, n, verdict.minimize):.4f}" if n <= len(values) else "" for n in marks)
