@@ -33,7 +33,8 @@ def diagnostics(url, name, optimizers):
         for key in sorted(curves[0].keys() & {"h", "worsening_accepted", "train_loss", "val_loss"}):
             whole = np.array([c[key] for c in curves if len(c[key]) == max(len(c[key]) for c in curves)], float)
             rises = f"{np.mean(np.diff(whole) > 0):.0%}" if key.endswith("loss") else ""
-            rows.append([optimizer, key, " ".join(f"{value:.2g}" for value in np.nanmedian(whole, 0)), rises])
+            medians = np.ma.median(np.ma.masked_invalid(whole), 0).filled(np.nan)
+            rows.append([optimizer, key, " ".join(f"{value:.2g}" for value in medians), rises])
     table([["Optimizer", "Curve", "Median by epoch", "Epochs that rise"], *rows])
 
 
