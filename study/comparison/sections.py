@@ -44,7 +44,8 @@ def _scores(verdict: Verdict) -> Section:
             row += [_show(verdict.level(entry, metric), metric), difference]
         table.append([*row, f"{sum(run.attrs['diverged'] for run in entry.runs)} of {len(entry.runs)}"])
     method = (
-        f"Each optimizer had {plural(verdict.budget, 'trial')}, and {verdict.reference} was the best baseline on validation. "
+        f"Each optimizer had {plural(verdict.budget, 'trial')}, "
+        f"and {verdict.reference} was the best baseline on validation. "
         f"Intervals are {_CONFIDENCE}, over {len(verdict.entries[0].runs)} fresh seeds. "
         f"Differences are paired by seed, and corrected for {verdict.comparisons} comparisons. "
         f"They hold for these {verdict.test_examples:,} test examples."
