@@ -37,7 +37,7 @@ def resolve(source: Source) -> Callable[..., Any]:
     if not is_code(source):
         raise TaskError(f"{source!r} is neither package.module:name nor path/to/file.py:name")
     try:
-        module = _import(where)
+        module = _import_file(Path(where).expanduser().resolve()) if where.endswith(".py") else _import_module(where)
     except Exception as error:
         raise TaskError(f"cannot import {where}: {describe(error)}") from error
     try:
@@ -50,11 +50,13 @@ def resolve(source: Source) -> Callable[..., Any]:
 
 
 @cache
-def _import(where: str) -> ModuleType:
-    if not where.endswith(".py"):
-        sys.path.append(str(Path.cwd()))  # `python -m` adds it, but a console script does not
-        return importlib.import_module(where)
-    path = Path(where).expanduser().resolve()
+def _import_module(name: str) -> ModuleType:
+    sys.path.append(str(Path.cwd()))  # `python -m` adds it, but a console script does not
+    return importlib.import_module(name)
+
+
+@cache
+def _import_file(path: Path) -> ModuleType:
     sys.path.append(str(path.parent))  # so that the file can import its neighbours
     spec = importlib.util.spec_from_file_location(f"_user_{digest(path)}", path)
     assert spec and spec.loader

@@ -72,6 +72,12 @@ def tidy(connection: sa.Connection) -> None:
             seen.add(study.uid)
     for table in (t.leases, t.blobs):
         connection.execute(sa.delete(table).where(table.c.study.not_in(seen)))
+    if connection.dialect.name == "sqlite":
+        # Optuna's deletion misses rows written while it runs, and SQLite would give their ids to a new study.
+        for table in (t.trials, t.study_attrs):
+            connection.execute(sa.delete(table).where(table.c.study_id.not_in(sa.select(t.studies.c.study_id))))
+        for table in (t.params, t.values, t.curves, t.trial_attrs):
+            connection.execute(sa.delete(table).where(table.c.trial_id.not_in(sa.select(t.trials.c.trial_id))))
 
 
 def reread(connection: sa.Connection, study: StoredStudy) -> StoredStudy:

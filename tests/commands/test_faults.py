@@ -6,7 +6,7 @@ import resource
 import signal
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from urllib.request import urlopen
 
 import optuna
@@ -15,6 +15,8 @@ import pytest
 import sqlalchemy as sa
 
 from storage import tables
+from storage.database import Database
+from storage.urls import parse_url
 from tests.launches import USER_CODE, Launch, leftovers, load, rows, states
 from tests.postgres import PASSWORD, Postgres
 from tests.views.servers import listening
@@ -41,7 +43,7 @@ def undisturbed(tmp_path_factory):
 def test_killed_workers_are_replaced_and_their_trials_go_on_from_the_checkpoint(start, url, undisturbed, tmp_path):
     steps = tmp_path / "steps"
     steps.touch()
-    launch = start(url, *SLOW, "--workers", 1, environment={"PAUSE": "0.02", "STEPS": str(steps)})
+    launch = start(url, *SLOW, "--workers", 1, environment={"PAUSE": "0.03", "STEPS": str(steps)})
     for number in (0, TRIALS - 1):
         launch.until(lambda number=number: steps.stat().st_size > (number * EPOCHS + 3.3) * PASSES)
         launch.checkpointed(number)[0].kill()
@@ -120,7 +122,7 @@ def test_postgres_may_come_up_late_and_crash_midway(start, postgres, undisturbed
         launch = start(url, *SLOW, "--workers", 2, environment={"PAUSE": "0.03", "STEPS": str(steps)})
         launch.until(lambda: "Trying again" in launch.output)
         server.start()
-        launch.checkpointed()
+        launch.until(lambda: len(rows(url, sa.select(tables.leases))) == 2 and steps.exists())
         server.stop()
         launch.until(lambda: steps.stat().st_size >= 2 * EPOCHS * PASSES)  # both trials train to their end meanwhile
         server.start()
@@ -218,6 +220,9 @@ def test_the_dashboard_can_poll_throughout_a_sqlite_run(start, sqlite_url, undis
 def test_a_study_deleted_under_a_launch_stops_it_and_can_be_created_again(start, command, url, undisturbed):
     launch = start(url, *SLOW, "--seed", 1, "--workers", 1, environment={"PAUSE": "0.1"})
     launch.checkpointed()
-    optuna.delete_study(study_name=NAME, storage=load(url, NAME)._storage)
+    study, database = load(url, NAME), Database(parse_url(url))
+    # On PostgreSQL, Optuna's deletion fails if it meets a worker's write.
+    with nullcontext() if database.is_sqlite else database.writing(lock=study.user_attrs["uid"]):
+        optuna.delete_study(study_name=NAME, storage=study._storage)
     command("launch", "--storage", url, *SLOW)
     assert "was deleted" in launch.finish(1) and results(url) == undisturbed

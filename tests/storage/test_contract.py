@@ -10,7 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from objectives.spaces import NamedSets, Range, Space
-from storage import blobs, leases, schema, studies, tables
+from storage import blobs, leases, schema, studies, tables, trials
 from storage.database import Database
 from storage.errors import BadStorage, Damaged, StorageError
 from storage.ledger import Ledger, News
@@ -148,6 +148,8 @@ def test_a_study_deleted_and_created_again_inherits_nothing(url, database, study
     old.save_checkpoint(0, b"stale")
     optuna.delete_study(study_name="ours", storage=database.for_optuna())
     with database.writing() as connection:
+        if database.is_sqlite:  # as if written during the deletion, which PostgreSQL's foreign keys would not allow
+            trials.create(connection, study, source.propose([], 1), source.distributions)
         studies.tidy(connection)
         again = studies.create(connection, "ours", True, {"definition": {}})
     with pytest.raises(StorageError, match="was deleted"):
