@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
 from typing import Any
 
 import torch
@@ -11,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from objectives.optimizers.rule import Minibatch, Move, pick, with_weight_decay
+from objectives.optimizers.pieces import Weights
+from objectives.optimizers.rule import Minibatch, Move, Vector, pick, with_weight_decay
 
 Closure = Callable[[], Any]
 
@@ -46,6 +46,13 @@ class RuleOptimizer(torch.optim.Optimizer):
     def _shared_keys(self) -> list[str]:
         return [key for key in self.defaults if key not in ("weight_decay", "differentiable")]
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if not set_to_none:
+            return super().zero_grad(set_to_none)
+        for group in self.param_groups:  # the inherited one's bookkeeping is a tenth of a small model's step
+            for p in group["params"]:
+                p.grad = None
+
     def step(self, closure: Closure | None = None, loss_fn: Closure | None = None) -> Any:
         """Take one step, and return the loss before it.
 
@@ -62,66 +69,34 @@ class RuleOptimizer(torch.optim.Optimizer):
             return loss
         if loss is None:
             raise ValueError("the closure must return the loss")
-        weights = _FlatView([p for p, _ in moving])
 
-        def evaluate(at: Tensor, function: Closure) -> Tensor:
-            weights.write(at)
+        def evaluate(function: Closure) -> Tensor:
+            """At the point that the rule last descended to, which the parameters already hold."""
+            if function is closure:  # the rule still needs the first gradient
+                self.zero_grad()
             rewind()
             with _running_statistics_kept(), torch.set_grad_enabled(function is closure):
                 return torch.as_tensor(function()).detach()
 
-        def gradient_at(at: Tensor) -> Tensor:
-            for p in weights.parameters:
-                p.grad = None
-            evaluate(at, closure)
-            return weights.gradient()
+        def gradient_at(_: Tensor) -> Tensor:
+            evaluate(closure)
+            return w.gradient()
 
         with torch.no_grad():
-            w = weights.read()
-            before = torch.as_tensor(loss).detach()
-            batch = Minibatch(
-                before, weights.gradient(), lambda at: evaluate(at, loss_fn or closure), gradient_at, pick
-            )
-            if any(decay for _, decay in moving):
-                decays = torch.cat([w.new_full((p.numel(),), decay) for p, decay in moving])
-                batch = with_weight_decay(batch, w, decays)
+            w: Vector = Weights([p for p, _ in moving])
+            before, decays = torch.as_tensor(loss).detach(), [decay for _, decay in moving]
+            batch = Minibatch(before, w.gradient(), lambda _: evaluate(loss_fn or closure), gradient_at, pick)
+            reached: Vector = w
             try:
-                w = self._move(w, batch).weights
+                reached = self._move(w, with_weight_decay(batch, w, decays) if any(decays) else batch).weights
             finally:  # a closure that raises must not leave the weights at a trial point
-                weights.write(w)
+                if reached is w:
+                    w.restore()
         return loss
 
 
 def _moves(parameter: Tensor) -> bool:
     return parameter.requires_grad and parameter.grad is not None
-
-
-class _FlatView:
-    """Parameters read and written as one vector, of at least single precision."""
-
-    def __init__(self, parameters: list[Tensor]) -> None:
-        self.parameters = parameters
-        self.dtype = reduce(torch.promote_types, {p.dtype for p in parameters}, torch.float32)
-        if self.dtype.is_complex or len({p.device for p in parameters}) > 1:
-            raise ValueError("the parameters must be real and on one device")
-
-    def read(self) -> Tensor:
-        self._held = self._join(self.parameters)
-        return self._held
-
-    def gradient(self) -> Tensor:
-        return self._join([torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in self.parameters])
-
-    def _join(self, tensors: list[Tensor]) -> Tensor:
-        return torch._utils._flatten_dense_tensors(tensors).to(self.dtype, copy=len(tensors) == 1)
-
-    def write(self, w: Tensor) -> None:
-        if w is self._held:
-            return
-        self._held = w
-        torch._foreach_copy_(self.parameters, torch._utils._unflatten_dense_tensors(w, self.parameters))
-        # An enclosing autocast would go on using its copies of the old weights.
-        torch.clear_autocast_cache()
 
 
 def _random_state(device: torch.device) -> Callable[[], None]:

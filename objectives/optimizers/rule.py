@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import singledispatch
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 State = dict[str, Tensor]
+Vector = Any  # a flat tensor in the trainer, and `Pieces` in a `torch.optim` class
 
 
 class Minibatch(NamedTuple):
@@ -45,9 +47,20 @@ def scalars(like: Tensor, **values: float) -> State:
     return {name: like.new_tensor(value) for name, value in values.items()}
 
 
-def descend(w: Tensor, rate: Tensor, g: Tensor) -> Tensor:
-    """w − rate·g, in one pass over memory."""
+@singledispatch
+def descend(w: Vector, rate: Tensor, g: Vector) -> Vector:
+    """w − rate·g, in one pass over memory. The next call may overwrite the result."""
     return torch.addcmul(w, rate, g, value=-1)
+
+
+@singledispatch
+def dot(a: Vector, b: Vector) -> Tensor:
+    return (a * b).sum()
+
+
+@singledispatch
+def norm(a: Vector) -> Tensor:
+    return torch.linalg.vector_norm(a)
 
 
 def pick(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
@@ -55,16 +68,16 @@ def pick(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     return chosen if condition else other
 
 
-def with_weight_decay(batch: Minibatch, w: Tensor, decay: Tensor) -> Minibatch:
+def with_weight_decay(batch: Minibatch, w: Vector, decay: Vector) -> Minibatch:
     """Add (decay/2)·‖w‖² to the loss itself, so that a rule's losses and gradients belong together."""
 
     def penalty(at: Tensor) -> Tensor:
-        return 0.5 * (decay * at * at).sum()
+        return 0.5 * dot(at * decay, at)
 
     return Minibatch(
         batch.loss + penalty(w),
-        torch.addcmul(batch.gradient, decay, w),
+        batch.gradient + w * decay,
         lambda at: batch.loss_at(at) + penalty(at),
-        lambda at: torch.addcmul(batch.gradient_at(at), decay, at),
+        lambda at: batch.gradient_at(at) + at * decay,
         batch.where,
     )

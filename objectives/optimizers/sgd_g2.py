@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.linalg import vector_norm
 from torch.optim.optimizer import ParamsT
 
 from objectives.optimizers.adapter import RuleOptimizer, require
-from objectives.optimizers.rule import Minibatch, Move, Rule, State, descend, scalars
+from objectives.optimizers.rule import Minibatch, Move, Rule, State, descend, dot, norm, scalars
 
 MIN_PROBE = 1e-3
 
@@ -24,12 +23,12 @@ def start(x: Tensor, h0: float, beta: float, safeguard: bool = True) -> State:
 
 def step(x: Tensor, state: State, batch: Minibatch, draws: Tensor | None = None) -> Move:
     g, h, beta = batch.gradient, state["h"], state["beta"]
-    shortest = (state["min_probe"] * vector_norm(x) / vector_norm(g)).nan_to_num(0, 0)
+    shortest = (state["min_probe"] * norm(x) / norm(g)).nan_to_num(0, 0)
     probe = torch.maximum(h, shortest)
 
     change = g - batch.gradient_at(descend(x, probe, g))
-    p = (change * g).sum()
-    h_opt = 1.5 * probe * p / vector_norm(change).square()
+    p = dot(change, g)
+    h_opt = 1.5 * probe * p / norm(change).square()
     h_opt = torch.where((p > 0) & (h_opt < torch.inf), h_opt, h)
     h_new = torch.where(h_opt > h, beta * h + (1 - beta) * h_opt, h_opt)
     return Move(descend(x, h_new, g), {"h": h_new}, {"safeguard": shortest > h, "steps": torch.ones_like(h)})

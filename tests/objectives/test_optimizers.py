@@ -225,6 +225,39 @@ def test_a_closure_that_raises_leaves_the_weights_as_they_were(build):
     assert torch.equal(flat(model), before)
 
 
+@each
+def test_gradients_that_share_a_reused_buffer_give_the_same_steps(build, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", rank=0, world_size=1, store=torch.distributed.HashStore())
+    try:
+        shared = nn.parallel.DistributedDataParallel(network(), gradient_as_bucket_view=True)
+        reached = train(shared, build(shared.parameters()), batches(5))
+    finally:
+        torch.distributed.destroy_process_group()
+    model = network()
+    assert torch.equal(reached, train(model, build(model.parameters()), batches(5)))
+
+
+@each
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_weights_follow_the_exact_step_to_their_own_precision(build, dtype):
+    model, [(x, y)] = network().to(dtype), batches(1)
+    exact = copy.deepcopy(model).double()
+    reached = train(model, build(model.parameters(), weight_decay=0.1), [(x.to(dtype), y)])
+    expected = train(exact, build(exact.parameters(), weight_decay=0.1), [(x, y)])
+    assert reached.dtype == dtype and (reached - expected).norm() < 0.2 * (expected - flat(network())).norm()
+
+
+@each
+def test_sparse_gradients_give_the_same_steps_as_dense_ones(build):
+    ends, words = [], torch.tensor([0, 2, 2, 4])
+    for sparse in (True, False):
+        torch.manual_seed(0)
+        model = nn.Embedding(6, 3, sparse=sparse).double()
+        ends.append(train(model, build(model.parameters()), [(words, words % 3)] * 3))
+    torch.testing.assert_close(*ends)
+
+
 def test_loss_fn_saves_a_backward_pass_and_changes_nothing():
     model, backward = network(), []
     model[0].weight.register_hook(backward.append)

@@ -1,0 +1,79 @@
+"""A model's parameters as the one vector that a rule expects, without the cost of joining them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from objectives.optimizers.rule import descend, dot, norm
+
+
+class Pieces:
+    """It has the arithmetic that the rules use, in at least single precision."""
+
+    def __init__(self, tensors: Any) -> None:
+        self.tensors = tensors
+
+    def __add__(self, other: "Pieces") -> "Pieces":
+        return Pieces(torch._foreach_add(self.tensors, other.tensors))
+
+    def __sub__(self, other: "Pieces") -> "Pieces":
+        return Pieces(torch._foreach_sub(self.tensors, other.tensors))
+
+    def __mul__(self, factors: list[float]) -> "Pieces":
+        return Pieces(torch._foreach_mul([_widened(t) for t in self.tensors], factors))
+
+
+class Weights(Pieces):
+    """A copy of the parameters. `descend` from it writes into the parameters themselves, and returns `live`."""
+
+    def __init__(self, parameters: list[Tensor]) -> None:
+        if any(p.is_complex() for p in parameters) or len({p.device for p in parameters}) > 1:
+            raise ValueError("the parameters must be real and on one device")
+        super().__init__([_widened(p.clone()) for p in parameters])
+        self.live, self.moved = Pieces(parameters), False
+
+    def new_tensor(self, values: Any) -> Tensor:
+        return self.tensors[0].new_tensor(values)
+
+    def gradient(self) -> Pieces:
+        return Pieces([_widened(_gradient_of(p)) for p in self.live.tensors])
+
+    def restore(self) -> None:
+        if self.moved:
+            torch._foreach_copy_(self.live.tensors, self.tensors)
+            torch.clear_autocast_cache()
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor if tensor.itemsize >= 4 else tensor.float()
+
+
+def _gradient_of(parameter: Tensor) -> Tensor:
+    if (g := parameter.grad) is None:
+        return torch.zeros_like(parameter)
+    # A view may be of a buffer that the next backward pass overwrites, as DistributedDataParallel's buckets are.
+    return g.clone() if g._is_view() else g.to_dense()
+
+
+@descend.register
+def _descend(w: Weights, rate: Tensor, g: Pieces) -> Pieces:
+    alpha, moved, w.moved = -rate.item(), w.moved, True
+    if moved:
+        for parameter, start, slope in zip(w.live.tensors, w.tensors, g.tensors, strict=True):
+            torch.add(start, slope, alpha=alpha, out=parameter)
+    else:
+        torch._foreach_add_(w.live.tensors, g.tensors, alpha=alpha)
+    torch.clear_autocast_cache()  # an enclosing autocast would go on using its copies of the old weights
+    return w.live
+
+
+@dot.register
+def _dot(a: Pieces, b: Pieces) -> Tensor:
+    pairs = zip(a.tensors, b.tensors, strict=True)
+    return torch.stack([x.flatten().dot(_widened(y).flatten()) for x, y in pairs]).sum()
+
+
+@norm.register
+def _norm(a: Pieces) -> Tensor:
+    return norm(torch.stack(torch._foreach_norm(a.tensors)))
