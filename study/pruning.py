@@ -1,4 +1,4 @@
-"""Stops a search trial once the study's own survey shows that it will not reach the top five."""
+"""Stops a search trial once the study's own survey shows that it will not be among the best."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +9,10 @@ import numpy as np
 from storage.trials import Trial
 
 MIN_CURVES = 10
-TOP = 5
+TOP = 10  # twice the five that must survive: some places are the survey's, and a winner is often a late surprise
 MIN_RANK_CORRELATION = 0.85  # with the final value; below it, an epoch says too little
 FITTED_SHARE = 0.8  # the worst curves have mostly diverged, and say nothing of the contenders
-DEVIATIONS = 2.3  # of the forecast's error
-SWINGS = 3  # of a curve from one epoch to the next: a rough one can dip to a new best at any time
+DEVIATIONS = 3  # of the forecast's error
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,8 @@ class Pruner:
 
     def _calibrate(self, curves: np.ndarray) -> None:
         self._log = self.sign > 0 and bool(curves.min() > 0)
-        levels = self._levels(curves)
-        best, swings = np.minimum.accumulate(levels, axis=1), np.abs(np.diff(levels))[:, (self.epochs - 1) // 2 :]
-        fits = {epoch: _forecast(best[:, epoch - 1], best[:, -1], swings) for epoch in range(1, self.epochs)}
+        best = np.minimum.accumulate(self._levels(curves), axis=1)
+        fits = {epoch: _forecast(best[:, epoch - 1], best[:, -1]) for epoch in range(1, self.epochs)}
         self.forecasts = {epoch: forecast for epoch, forecast in fits.items() if forecast}
 
     def summary(self, pruned: int) -> str:
@@ -77,7 +75,7 @@ class Pruner:
         )
 
 
-def _forecast(early: np.ndarray, final: np.ndarray, swings: np.ndarray) -> Forecast | None:
+def _forecast(early: np.ndarray, final: np.ndarray) -> Forecast | None:
     fitted = np.argsort(early, kind="stable")[: int(FITTED_SHARE * len(early))]
     x, y = early[fitted], final[fitted]
     if np.ptp(x) < 1e-9 or np.ptp(y) < 1e-9:
@@ -88,8 +86,7 @@ def _forecast(early: np.ndarray, final: np.ndarray, swings: np.ndarray) -> Forec
     intercept = y.mean() - slope * x.mean()
     surprises = slope * x + intercept - y
     error = (1 + 3 / len(x)) * surprises.std(ddof=2)  # widened for a small survey, much as Student's t would
-    margin = max(DEVIATIONS * error, SWINGS * np.median(swings[fitted]))
-    return Forecast(float(slope), float(intercept - margin)) if slope > 0 else None
+    return Forecast(float(slope), float(intercept - DEVIATIONS * error)) if slope > 0 else None
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

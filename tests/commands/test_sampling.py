@@ -69,6 +69,13 @@ def test_orderly_curves_stop_a_laggard_and_spare_a_contender():
     assert pruner.should_stop(1, 0.4) and not pruner.should_stop(1, 0.72)
 
 
+def test_a_trial_is_spared_up_to_three_errors_of_the_forecast_from_the_tenth_best():
+    finals = np.linspace(-2, -1, 400)
+    early = finals + 0.5 + np.random.default_rng(0).normal(0, 0.02, 400)
+    pruner, tenth = pruner_after(np.exp([early, finals]).T.tolist()), finals[9]
+    assert [pruner.should_stop(1, math.exp(tenth + 0.5 + errors * 0.02)) for errors in (2.5, 3.5)] == [False, True]
+
+
 def test_epochs_that_rank_backwards_prune_nothing():
     pruner = pruner_after([[3 - curve[0], *curve[1:]] for curve in ORDERLY])
     assert not pruner.should_stop(1, 8) and pruner.should_stop(2, 8)
