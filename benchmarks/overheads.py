@@ -133,8 +133,8 @@ def main():
     table(rows)
 
     models = {
-        "digits mlp, batch 32": ("mlp", (1, 8, 8), 32, None, 300),
-        "Fashion mlp, batch 128": ("mlp", (1, 28, 28), 128, None, 60),
+        "digits mlp, batch 32": ("mlp", (1, 8, 8), 32, None, 1500),
+        "Fashion mlp, batch 128": ("mlp", (1, 28, 28), 128, None, 400),
         "CIFAR-sized cnn, batch 128": ("cnn", (3, 32, 32), 128, None, 9),
         "CIFAR-sized vgg16 of width 16, batch 64": ("vgg16", (3, 32, 32), 64, 16, 7),
     }

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
@@ -70,22 +71,26 @@ class RuleOptimizer(torch.optim.Optimizer):
         if loss is None:
             raise ValueError("the closure must return the loss")
 
-        def evaluate(function: Closure) -> Tensor:
+        def evaluate(function: Closure) -> Any:
             """At the point that the rule last descended to, which the parameters already hold."""
             if function is closure:  # the rule still needs the first gradient
                 self.zero_grad()
             rewind()
             with _running_statistics_kept(), torch.set_grad_enabled(function is closure):
-                return torch.as_tensor(function()).detach()
+                return function()
 
-        def gradient_at(_: Tensor) -> Tensor:
+        def change_at(_: Vector) -> Any:
+            """Losses are counted from the first, so that one number is all that is read from the device."""
+            return float(evaluate(loss_fn or closure) - loss)
+
+        def gradient_at(_: Vector) -> Vector:
             evaluate(closure)
             return w.gradient()
 
-        with torch.no_grad():
+        with torch.no_grad(), np.errstate(all="ignore"):
             w: Vector = Weights([p for p, _ in moving])
-            before, decays = torch.as_tensor(loss).detach(), [decay for _, decay in moving]
-            batch = Minibatch(before, w.gradient(), lambda _: evaluate(loss_fn or closure), gradient_at, pick)
+            decays = [decay for _, decay in moving]
+            batch = Minibatch(w.new_tensor(0), w.gradient(), change_at, gradient_at, pick, np)
             reached: Vector = w
             try:
                 reached = self._move(w, with_weight_decay(batch, w, decays) if any(decays) else batch).weights

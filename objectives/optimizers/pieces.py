@@ -1,11 +1,15 @@
 """A model's parameters as the one vector that a rule expects, without the cost of joining them."""
 
+import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from objectives.optimizers.rule import descend, dot, norm
+
+_LARGEST_RATE = torch.finfo(torch.float32).max
 
 
 class Pieces:
@@ -33,8 +37,7 @@ class Weights(Pieces):
         super().__init__([_widened(p.clone()) for p in parameters])
         self.live, self.moved = Pieces(parameters), False
 
-    def new_tensor(self, values: Any) -> Tensor:
-        return self.tensors[0].new_tensor(values)
+    new_tensor = np.float64  # what `scalars` calls
 
     def gradient(self) -> Pieces:
         return Pieces([_widened(_gradient_of(p)) for p in self.live.tensors])
@@ -57,8 +60,8 @@ def _gradient_of(parameter: Tensor) -> Tensor:
 
 
 @descend.register
-def _descend(w: Weights, rate: Tensor, g: Pieces) -> Pieces:
-    alpha, moved, w.moved = -rate.item(), w.moved, True
+def _descend(w: Weights, rate: float, g: Pieces) -> Pieces:
+    alpha, moved, w.moved = -min(float(rate), _LARGEST_RATE), w.moved, True
     if moved:
         for parameter, start, slope in zip(w.live.tensors, w.tensors, g.tensors, strict=True):
             torch.add(start, slope, alpha=alpha, out=parameter)
@@ -69,11 +72,11 @@ def _descend(w: Weights, rate: Tensor, g: Pieces) -> Pieces:
 
 
 @dot.register
-def _dot(a: Pieces, b: Pieces) -> Tensor:
+def _dot(a: Pieces, b: Pieces) -> np.float64:
     pairs = zip(a.tensors, b.tensors, strict=True)
-    return torch.stack([x.flatten().dot(_widened(y).flatten()) for x, y in pairs]).sum()
+    return np.float64(sum(torch.stack([x.flatten().dot(_widened(y).flatten()) for x, y in pairs]).tolist()))
 
 
 @norm.register
-def _norm(a: Pieces) -> Tensor:
-    return norm(torch.stack(torch._foreach_norm(a.tensors)))
+def _norm(a: Pieces) -> np.float64:
+    return np.float64(math.hypot(*torch.stack(torch._foreach_norm(a.tensors)).tolist()))

@@ -20,6 +20,7 @@ class Minibatch(NamedTuple):
     loss_at: Callable[[Tensor], Tensor]
     gradient_at: Callable[[Tensor], Tensor]
     where: Callable[[Tensor, Tensor, Tensor], Tensor] = torch.where  # for choosing between whole weight vectors
+    xp: Any = torch  # the library of the scalars; the `torch.optim` classes use NumPy, whose calls cost far less
 
 
 class Move(NamedTuple):
@@ -48,18 +49,18 @@ def scalars(like: Tensor, **values: float) -> State:
 
 
 @singledispatch
-def descend(w: Vector, rate: Tensor, g: Vector) -> Vector:
+def descend(w: Vector, rate: Any, g: Vector) -> Vector:
     """w − rate·g, in one pass over memory. The next call may overwrite the result."""
     return torch.addcmul(w, rate, g, value=-1)
 
 
 @singledispatch
-def dot(a: Vector, b: Vector) -> Tensor:
+def dot(a: Vector, b: Vector) -> Any:
     return (a * b).sum()
 
 
 @singledispatch
-def norm(a: Vector) -> Tensor:
+def norm(a: Vector) -> Any:
     return torch.linalg.vector_norm(a)
 
 
@@ -74,10 +75,9 @@ def with_weight_decay(batch: Minibatch, w: Vector, decay: Vector) -> Minibatch:
     def penalty(at: Tensor) -> Tensor:
         return 0.5 * dot(at * decay, at)
 
-    return Minibatch(
-        batch.loss + penalty(w),
-        batch.gradient + w * decay,
-        lambda at: batch.loss_at(at) + penalty(at),
-        lambda at: batch.gradient_at(at) + at * decay,
-        batch.where,
+    return batch._replace(
+        loss=batch.loss + penalty(w),
+        gradient=batch.gradient + w * decay,
+        loss_at=lambda at: batch.loss_at(at) + penalty(at),
+        gradient_at=lambda at: batch.gradient_at(at) + at * decay,
     )

@@ -7,7 +7,6 @@ and h falls until it cannot move. So the probe goes at least `MIN_PROBE`·‖X�
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
@@ -22,16 +21,17 @@ def start(x: Tensor, h0: float, beta: float, safeguard: bool = True) -> State:
 
 
 def step(x: Tensor, state: State, batch: Minibatch, draws: Tensor | None = None) -> Move:
-    g, h, beta = batch.gradient, state["h"], state["beta"]
-    shortest = (state["min_probe"] * norm(x) / norm(g)).nan_to_num(0, 0)
-    probe = torch.maximum(h, shortest)
+    g, h, beta, xp = batch.gradient, state["h"], state["beta"], batch.xp
+    shortest = state["min_probe"] * norm(x) / norm(g)
+    lengthened = (h < shortest) & (shortest < xp.inf)
+    probe = xp.where(lengthened, shortest, h)
 
     change = g - batch.gradient_at(descend(x, probe, g))
     p = dot(change, g)
-    h_opt = 1.5 * probe * p / norm(change).square()
-    h_opt = torch.where((p > 0) & (h_opt < torch.inf), h_opt, h)
-    h_new = torch.where(h_opt > h, beta * h + (1 - beta) * h_opt, h_opt)
-    return Move(descend(x, h_new, g), {"h": h_new}, {"safeguard": shortest > h, "steps": torch.ones_like(h)})
+    h_opt = 1.5 * probe * p / norm(change) ** 2
+    h_opt = xp.where((p > 0) & (h_opt < xp.inf), h_opt, h)
+    h_new = xp.where(h_opt > h, beta * h + (1 - beta) * h_opt, h_opt)
+    return Move(descend(x, h_new, g), {"h": h_new}, {"safeguard": lengthened, "steps": xp.ones_like(h)})
 
 
 def curves(state: Mapping[str, float], tallies: Mapping[str, list[float]]) -> dict[str, float | None]:

@@ -28,14 +28,18 @@ def start(w: Tensor, learning_rates: Sequence[float], t0: float, alpha: float) -
     return rate_set(w, learning_rates) | scalars(w, temperature=t0, alpha=alpha)
 
 
-def step(w: Tensor, state: State, batch: Minibatch, draws: Tensor) -> Move:
-    index, eta = draw_rate(state, draws[0])
+def attempt(w: Tensor, batch: Minibatch, eta: Any, temperature: Any, u: Any) -> Move:
     candidate = descend(w, eta, batch.gradient)
     worsening = batch.loss_at(candidate) - batch.loss
     # u < exp(−worsening / T), in a form that cannot overflow and still holds once T has underflowed to 0.
-    accepted = worsening.isfinite() & ((worsening <= 0) | (worsening < -state["temperature"] * draws[1].log()))
-    events = {"index": index, "worsening": worsening, "accepted": accepted}
-    return Move(batch.where(accepted, candidate, w), {}, events)
+    accepted = batch.xp.isfinite(worsening) & ((worsening <= 0) | (worsening < -temperature * batch.xp.log(u)))
+    return Move(batch.where(accepted, candidate, w), {}, {"worsening": worsening, "accepted": accepted})
+
+
+def step(w: Tensor, state: State, batch: Minibatch, draws: Tensor) -> Move:
+    index, eta = draw_rate(state, draws[0])
+    move = attempt(w, batch, eta, state["temperature"], draws[1])
+    return move._replace(events=move.events | {"index": index})
 
 
 def cool(state: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,9 +119,6 @@ class SGDSA(RuleOptimizer):
     def _move(self, w: Tensor, batch: Minibatch) -> Move:
         group = self.param_groups[0]
         rates, generator = group["learning_rates"], random.Random(f"{group['seed']}/{group['steps']}")
-        # 24 bits stay below 1 in single precision.
-        draws = w.new_tensor([generator.getrandbits(24) / 2**24 for _ in range(2)])
-        state = {"rates": w.new_tensor(rates), **scalars(w, n_rates=len(rates), temperature=group["temperature"])}
-        move = step(w, state, batch, draws)
+        move = attempt(w, batch, generator.choice(rates), group["temperature"], generator.random())
         self._store(steps=group["steps"] + 1)
         return move

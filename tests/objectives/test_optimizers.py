@@ -68,13 +68,13 @@ def loss_and_gradient(w, x, y, decay):
 
 @pytest.mark.parametrize("decay", [0, 0.05])
 def test_sgd_sa_follows_the_slides(decay):
-    model, rates, temperature, outcomes = network(), [6.0, 2.0, 0.1], 0.3, set()
-    w, optimizer = flat(model), SGDSA(model.parameters(), rates, t0=0.3, alpha=0.7, seed=5, weight_decay=decay)
+    model, rates, temperature, outcomes = network(), [6.0, 2.0, 0.1], 1.0, set()
+    w, optimizer = flat(model), SGDSA(model.parameters(), rates, t0=1.0, alpha=0.7, seed=5, weight_decay=decay)
     for number, (x, y) in enumerate(batches(60)):
         generator = random.Random(f"5/{number}")
-        pick, uniform = (generator.getrandbits(24) / 2**24 for _ in range(2))
+        eta, uniform = generator.choice(rates), generator.random()
         loss, v = loss_and_gradient(w, x, y, decay)
-        candidate = w - rates[int(3 * pick)] * v
+        candidate = w - eta * v
         worsening = loss_and_gradient(candidate, x, y, decay)[0] - loss
         if accepted := uniform < math.exp(min(0, -worsening / temperature)):
             w = candidate
