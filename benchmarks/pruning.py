@@ -38,7 +38,7 @@ def replay(study, calibrated):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[*range(21, 27)])  # the rule was tuned on 1 to 12
     args = parser.parse_args()
     folder = work_folder(args)
     tasks = {"digits": [], "small": ["--dataset", small_fashion(args.data_dir, folder), "--width", 64]}

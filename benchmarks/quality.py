@@ -8,6 +8,7 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from benchmarks.harness import arguments, measure, python, small_fashion, split_for_peer, table, work_folder
+from objectives.training.hardware import has_fast_bfloat16
 from storage import tables
 from storage.errors import StorageError
 from tests.launches import Launch, load, rows
@@ -38,6 +39,7 @@ def time_to_quality(args, folder):
     if args.full:
         task = ["--dataset", "fashion-mnist", "--data-dir", args.data_dir]
         peers = ["--dataset", "fashion-mnist", "--split", split_for_peer("fashion-mnist", args.data_dir, folder)[1]]
+        peers += ["--style", "bf16" if has_fast_bfloat16("cpu") else "tuned"]
     else:  # for "digits", the peer builds the same narrow network
         small = small_fashion(args.data_dir, folder)
         task, peers = ["--dataset", small, "--width", 64], ["--dataset", "digits", "--split", small]
