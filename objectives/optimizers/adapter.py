@@ -50,7 +50,7 @@ class RuleOptimizer(torch.optim.Optimizer):
     def zero_grad(self, set_to_none: bool = True) -> None:
         if not set_to_none:
             return super().zero_grad(set_to_none)
-        for group in self.param_groups:  # the inherited one's bookkeeping is a tenth of a small model's step
+        for group in self.param_groups:  # without the inherited one's bookkeeping, which small models feel
             for p in group["params"]:
                 p.grad = None
 
