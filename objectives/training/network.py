@@ -75,11 +75,14 @@ class Network:
         return x.to(self.dtype) if x.is_floating_point() else x
 
     def logits(self, w: Tensor, buffers: State, x: Tensor, key: Tensor | None = None) -> Tensor:
-        """In training mode, this advances `buffers` in place."""
+        """In training mode, this advances `buffers` in place.
+
+        Only a training step has a `key`, and only it uses bfloat16, so that a score is that of the exported model.
+        """
         self.keys.key, self.keys.uses = key, 0
         tensors = self.unflatten(w) | {name.removeprefix(BUFFER): buffer for name, buffer in buffers.items()}
         given = set(buffers)
-        if self.bfloat16:
+        if self.bfloat16 and key is not None:
             with torch.autocast(self.device.type, torch.bfloat16):
                 output = functional_call(self.model, tensors, (x,), tie_weights=self._tied)
         else:

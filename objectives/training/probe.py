@@ -96,14 +96,13 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
 
 
 def runs_in_bfloat16(blueprint: Blueprint, data: Data, traits: Traits) -> bool:
-    """Tried on the host, in training and in evaluation."""
+    """Tried on the host."""
     try:
         network = Network(blueprint, data, _CPU, "bfloat16", traits.channels_last, packed=False)
         state, x = network.initial_state(0), network.normalise(data.train.x[:_EXAMPLES], network.scaling)
-        for training in (True, False):
-            network.model.train(training)
-            with seeded(0), torch.set_grad_enabled(training):
-                network.logits(state["weights"].requires_grad_(), buffers_of(state), x, torch.tensor(0))
+        network.model.train()
+        with seeded(0):
+            network.logits(state["weights"].requires_grad_(), buffers_of(state), x, torch.tensor(0))
     except Exception:
         return False
     return True

@@ -207,6 +207,16 @@ def test_bfloat16_stays_close_to_float32(width):
     assert run.state["weights"].dtype == torch.float32
 
 
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_trial_trained_in_bfloat16_records_the_loss_of_its_plain_model(width):
+    pack = make_pack(make_task("cnn", precision="bfloat16"), "sgd-g2", width)
+    run, model, (x, y) = admit(pack, 1), pack.task.blueprint.build().eval(), digits().valid
+    advance(pack, 3)
+    model.load_state_dict(pack.network.state_dict(run.best))
+    loss = nn.functional.cross_entropy(model((x - digits().mean) / digits().std), y)
+    assert run.value == pytest.approx(loss.item(), rel=2e-6)
+
+
 def test_bfloat16_is_tried_before_it_is_chosen():
     for model, runs in ((user_code.Attends, True), (user_code.NeedsFloat32, False)):
         task = make_task(model)
