@@ -13,16 +13,16 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks import stock_optuna
 from benchmarks.harness import arguments, hardware, measure, python, table, work_folder
-from objectives.models import Blueprint
-from objectives.optimizers import RULES, SGDG2, SGDSA, SRK
-from objectives.spaces import METHODS
+from objectives.models import ModelSpec
+from objectives.optimizers import SGDG2, SGDSA, SRK
+from objectives.optimizers.table import OPTIMIZERS
 from objectives.training.run import Run
 from storage import leases, schema, studies
 from storage.database import Database
-from storage.ledger import Ledger, News
+from storage.trial_queue import Results, TrialQueue
 from storage.trials import Ending
 from storage.urls import parse_url
-from study.sampling import Search, default_survey
+from study.search.sampling import Search, default_survey
 from tests.postgres import Postgres
 
 
@@ -36,39 +36,42 @@ class TimedSearch(Search):
         return proposed
 
 
-def ledgers(url, name, count):
+def queues(url, name, count):
     schema.create(database := Database(parse_url(url)))
     with database.writing() as connection:
         study = studies.create(connection, name, True, {"definition": {}})
-    return [Ledger(database, study, leases.Worker.this_process("cpu", []), 600) for _ in range(count)]
+    return [TrialQueue(database, study, leases.Worker.this_process("cpu", []), 600) for _ in range(count)]
 
 
 def storage_cost(url, n_trials):
     """Milliseconds a trial in storage and in the sampler: 8 workers take turns with 8 trials of 20 epochs."""
-    search = TimedSearch(METHODS["sgd-sa"].space, n_trials, default_survey(n_trials, 5), 0)
-    workers = {ledger: [] for ledger in ledgers(url, f"cost{n_trials}", 8)}
+    search = TimedSearch(OPTIMIZERS["sgd-sa"].space, n_trials, default_survey(n_trials, 5), 0)
+    workers = {queue: [] for queue in queues(url, f"cost{n_trials}", 8)}
     began = time.perf_counter()
-    while not any(search.is_done(ledger.history) for ledger in workers):
-        for ledger, held in workers.items():
+    while not any(search.is_done(queue.history) for queue in workers):
+        for queue, held in workers.items():
             curves = {trial.number: {epoch: random.random() for epoch in range(1, 21)} for trial in held}
             attrs = {
                 number: {"curves": {name: [*curve.values()] for name in "abcdef"}} for number, curve in curves.items()
             }
             endings = {number: Ending("COMPLETE", min(curves[number].values()), attrs[number]) for number in curves}
-            held[:] = ledger.exchange(News(curves, endings), (), 8, search).new
+            held[:] = queue.exchange(Results(curves, endings), (), 8, search).new
     return [f"{1000 * s / n_trials:.1f}" for s in (time.perf_counter() - began - search.seconds, search.seconds)]
 
 
 def checkpoint_cost(url):
     """Seconds to save and to load a model of 100 MB whose best epoch is not its last."""
-    [ledger] = ledgers(url, "large", 1)
-    ledger.exchange(News(), (), 1, Search(METHODS["sgd-sa"].space, 1, 1, 0))
+    [queue] = queues(url, "large", 1)
+    queue.exchange(Results(), (), 1, Search(OPTIMIZERS["sgd-sa"].space, 1, 1, 0))
     state, best = ({"weights": torch.randn(25_000_000)} for _ in range(2))
-    run, again = Run(None, RULES["sgd"], (0,), {}, {"val_loss": [1, 2]}, {}, 1, state, best), Run(None, None, (0,), {})
+    run, again = (
+        Run(None, OPTIMIZERS["sgd"].rule, (0,), {}, {"val_loss": [1, 2]}, {}, 1, state, best),
+        Run(None, None, (0,), {}),
+    )
     began = time.perf_counter()
-    ledger.save_checkpoint(0, run.checkpoint())
+    queue.save_checkpoint(0, run.checkpoint())
     saved = time.perf_counter()
-    again.restore(ledger.load_checkpoint(0))
+    again.restore(queue.load_checkpoint(0))
     loaded = time.perf_counter()
     assert torch.equal(again.best["weights"], best["weights"]) and torch.equal(again.state["weights"], state["weights"])
     return f"{saved - began:.1f}", f"{loaded - saved:.1f}"
@@ -86,7 +89,7 @@ class PlainSRK:
 
 def class_cost(model, shape, batch, width, steps):
     """Each class's time for a step, over that of the peer's hand-written loop."""
-    template = Blueprint(model, shape, 10, width).build()
+    template = ModelSpec(model, shape, 10, width).build()
     data = [(torch.randn(batch, *shape), torch.randint(10, (batch,))) for _ in range(steps)]
     middle = SimpleNamespace(suggest_float=lambda _, low, high, **k: (low * high) ** 0.5, suggest_int=lambda *_, **k: 4)
     pairs = [

@@ -5,9 +5,9 @@ import torch
 
 from benchmarks.harness import arguments, small_fashion, table, work_folder
 from objectives.data import load_data
-from objectives.models import Blueprint
+from objectives.models import ModelSpec
 from objectives.training.hardware import tune_process
-from objectives.training.pack import Pack
+from objectives.training.packed.pack import Pack
 from objectives.training.probe import probe
 from objectives.training.run import Run
 from objectives.training.task import Task
@@ -42,10 +42,10 @@ if __name__ == "__main__":
     tune_process(1)
     small = str(small_fashion(args.data_dir, work_folder(args)))
     data = load_data("fashion-mnist", args.data_dir) if args.full else load_data(small)
-    blueprint = Blueprint("mlp", data.shape, 10, None if args.full else 64)
+    model_spec = ModelSpec("mlp", data.shape, 10, None if args.full else 64)
     rows = [["Optimizer", "Setting", "float32", "bfloat16 less float32 (95%)"]]
     for optimizer, label, settings in CASES:
-        tasks = (Task(blueprint, probe(blueprint, data, None), 3, 128, precision=p) for p in ("float32", "bfloat16"))
+        tasks = (Task(model_spec, probe(model_spec, data, None), 3, 128, precision=p) for p in ("float32", "bfloat16"))
         single, half = (values(task, data, optimizer, settings) for task in tasks)
         difference = mean_interval(half - single)
         rows.append([optimizer, label, f"{single.mean():.4f}", f"{difference.mean:+.4f} ± {difference.half_width:.4f}"])

@@ -5,7 +5,7 @@ import optuna
 
 from benchmarks.harness import arguments, measure, python, small_fashion, table, work_folder
 from storage.trials import Trial
-from study.pruning import Pruner
+from study.search.pruning import Pruner
 
 IN_FLIGHT = 12  # a trial starts before this many of the latest have finished
 

@@ -9,7 +9,7 @@ import optuna
 
 from benchmarks.sensitivity_problems import HARD, HELD_OUT, NOISE, TUNED_ON, Problem, run_study, true_indices
 from study.analysis import Index, Sensitivity, analyse, sensitivity
-from study.sampling import default_survey
+from study.search.sampling import default_survey
 from study.views.cards import publish
 
 TRIALS = 200

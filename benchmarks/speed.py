@@ -9,12 +9,12 @@ from typing import NamedTuple
 import torch
 
 from benchmarks.harness import arguments, hardware, measure, python, split_for_peer, table, work_folder
-from objectives.models import Blueprint
-from objectives.spaces import METHODS
+from objectives.models import ModelSpec
+from objectives.optimizers.table import OPTIMIZERS
 from objectives.training.hardware import has_fast_bfloat16, usable_cores
 from objectives.training.probe import probe
 
-OPTIMIZERS = ("sgd-sa", "sgd-g2")
+NAMES = ("sgd-sa", "sgd-g2")
 
 
 class Case(NamedTuple):
@@ -69,7 +69,7 @@ def peer(case, device, split, style, workers):
     flags = ["--dataset", case.dataset, "--split", split, "--model", case.model, "--device", device]
     flags += ["--n-trials", case.trials, "--epochs", case.epochs, "--batch-size", case.batch, "--style", style]
     flags += ["--workers", workers, "--sampler", "random" if case.trials < 100 else "tpe"]
-    runs = [measure(python("benchmarks.stock_optuna", *flags, "--optimizer", name)) for name in OPTIMIZERS]
+    runs = [measure(python("benchmarks.stock_optuna", *flags, "--optimizer", name)) for name in NAMES]
     epochs = sum(json.loads(run.output.splitlines()[-1])["epochs_trained"] for run in runs)
     return (
         sum(run.seconds for run in runs),
@@ -95,8 +95,10 @@ def main():
             data, split = split_for_peer(case.dataset, args.data_dir, folder)
             cold = ours(case, args, compiled, workers).seconds if case.cold or not on_cpu else None
             warm = ours(case, args, compiled, workers)
-            passes = sum(METHODS[optimizer].passes * len(data.train.y) + len(data.valid.y) for optimizer in OPTIMIZERS)
-            flops = probe(Blueprint(case.model, data.shape, 10), data, None).flops * passes * case.epochs * case.trials
+            passes = sum(
+                OPTIMIZERS[optimizer].passes * len(data.train.y) + len(data.valid.y) for optimizer in OPTIMIZERS
+            )
+            flops = probe(ModelSpec(case.model, data.shape, 10), data, None).flops * passes * case.epochs * case.trials
             same = case._replace(survey_only=False, cold=False)
             for style in styles:
                 counts = [workers] if on_cpu else sorted({min(count, case.trials) for count in (4, 8)})

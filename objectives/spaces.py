@@ -1,17 +1,14 @@
-"""The search space of each optimizer. Importable without torch.
+"""Search spaces, and the map between a parameter's values and [0, 1]. Importable without torch.
 
 A parameter named `one_minus_x` is how x is sampled when its values near 1 matter most. Users write and read x.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-MAX_RATES = 64
-COMPLEMENT = "one_minus_"
-GEOMETRIC_RATES = ("lr_max", "lr_span", "n_rates")
-AUTHORS_RATES = [0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.09, 0.08, 0.07, 0.06, 0.05]
+_COMPLEMENT = "one_minus_"
 
 
 @dataclass(frozen=True)
@@ -20,22 +17,52 @@ class Range:
     high: float
     log: bool = True
     integer: bool = False
+    step: float | None = None
+
+    @property
+    def spacing(self) -> float | None:
+        return self.step or (1 if self.integer else None)
+
+    @property
+    def _ends(self) -> tuple[float, float]:
+        half_cell = (self.spacing or 0) / 2  # so that the first and last values get a whole cell each
+        return self.low - half_cell, self.high + half_cell
 
     def at(self, unit: float) -> float:
-        """The value that a uniform draw in [0, 1) stands for."""
-        low, high = (self.low - 0.5, self.high + 0.5) if self.integer else (self.low, self.high)
+        """The value that a uniform draw in [0, 1] stands for."""
+        low, high = self._ends
         value = low * (high / low) ** unit if self.log else low + (high - low) * unit
-        return min(max(round(value) if self.integer else value, self.low), self.high)
+        if self.spacing:
+            value = self.low + round((value - self.low) / self.spacing) * self.spacing
+        value = min(max(value, self.low), self.high)
+        return round(value) if self.integer else float(value)
+
+    def position(self, value: float) -> float:
+        """The inverse of `at`."""
+        low, high = self._ends
+        return math.log(value / low) / math.log(high / low) if self.log else (value - low) / (high - low)
+
+
+@dataclass(frozen=True)
+class Choices:
+    values: tuple[Any, ...]
+
+    def at(self, unit: float) -> Any:
+        return self.values[min(int(unit * len(self.values)), len(self.values) - 1)]
+
+    def position(self, value: Any) -> float:
+        # By their spelling, since 1 == True and NaN != NaN.
+        return ([repr(choice) for choice in self.values].index(repr(value)) + 0.5) / len(self.values)
 
 
 @dataclass(frozen=True)
 class NamedSets:
-    """Whole sets H, which become one categorical parameter."""
+    """Whole lists of numbers, whose names become one categorical parameter."""
 
     sets: dict[str, list[float]]
 
     def at(self, unit: float) -> str:
-        return list(self.sets)[int(unit * len(self.sets))]
+        return Choices(tuple(self.sets)).at(unit)
 
 
 @dataclass(frozen=True)
@@ -43,75 +70,28 @@ class Space:
     tuned: dict[str, Range | NamedSets]
     fixed: dict[str, Any] = field(default_factory=dict)
 
-    def hyperparameters(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """What the rule is started with, given the values of the tuned parameters."""
-        values = dict(readable(self.fixed | dict(params)))
-        if isinstance(named := self.tuned.get("rates"), NamedSets):
-            values["rates"] = named.sets[values["rates"]]
-        if "lr_max" in values:
-            top, span, count = (values.pop(name) for name in GEOMETRIC_RATES)
-            values["rates"] = [top / span ** (i / max(count - 1, 1)) for i in reversed(range(count))]
-        if "rates" in values:
-            values["learning_rates"] = values.pop("rates")
-        return values
+    def at(self, units: list[float]) -> dict[str, Any]:
+        return {name: axis.at(unit) for (name, axis), unit in zip(self.tuned.items(), units, strict=False)}
 
-    def to_json(self) -> dict[str, Any]:
-        return {"tuned": {name: asdict(axis) for name, axis in self.tuned.items()}, "fixed": self.fixed}
+    def values(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Every parameter as users know it, given the tuned ones as Optuna holds them."""
+        lists = {name: axis.sets[params[name]] for name, axis in self.tuned.items() if isinstance(axis, NamedSets)}
+        return readable(self.fixed | dict(params) | lists)
 
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Space":
-        tuned = {name: NamedSets(**axis) if "sets" in axis else Range(**axis) for name, axis in stored["tuned"].items()}
-        return cls(tuned, stored["fixed"])
+
+def users_name(name: str) -> str:
+    return name.removeprefix(_COMPLEMENT)
+
+
+def is_complement(name: str) -> bool:
+    return name != users_name(name)
+
+
+def other_form(name: str, value: Any) -> Any:
+    """From a parameter's sampled value to the one that users know, or back."""
+    return 1 - value if is_complement(name) else value
 
 
 def readable(params: Mapping[str, Any]) -> dict[str, Any]:
     """Parameters as users know them: β, not 1 − β."""
-    return {name.removeprefix(COMPLEMENT): 1 - v if name.startswith(COMPLEMENT) else v for name, v in params.items()}
-
-
-def milestones(epochs: int) -> tuple[int, int]:
-    """The epochs after which the baselines multiply their rate by `decay`: 30 and 70 of 100."""
-    return math.ceil(3 * epochs / 10), math.ceil(7 * epochs / 10)
-
-
-@dataclass(frozen=True)
-class Method:
-    """An optimizer, as far as a study needs to know it."""
-
-    space: Space
-    untuned: dict[str, Any]  # the hyperparameters that one would use with no search
-    passes: int  # a step's cost, where a forward pass is 1 and a backward pass 2
-    baseline: bool = False
-
-
-_RATES = {"lr_max": Range(1e-2, 3), "lr_span": Range(1.5, 300), "n_rates": Range(2, 16, integer=True)}
-_DECAY = Range(0.05, 1, log=False)
-
-METHODS = {
-    "sgd-sa": Method(
-        Space({"t0": Range(1e-4, 1e3), "alpha": Range(0.3, 0.99, log=False), **_RATES}),
-        # The authors' code divides the mean loss by its batch of 512 again, so its T0 = 1 is 512 here.
-        {"t0": 512.0, "alpha": 0.97, "learning_rates": AUTHORS_RATES},
-        passes=4,
-    ),
-    "sgd-g2": Method(
-        Space({"one_minus_beta": Range(1e-3, 1), "h0": Range(1e-6, 1)}, {"safeguard": True}),
-        {"beta": 0.9, "h0": 1e-6},
-        passes=6,
-    ),
-    "srk": Method(Space({"lr": Range(3e-3, 3), "decay": _DECAY}), {"lr": 0.1, "decay": 1.0}, passes=6),
-    "random-rate": Method(Space({**_RATES}), {"learning_rates": AUTHORS_RATES}, passes=3),
-    "sgd": Method(Space({"lr": Range(3e-3, 3), "decay": _DECAY}), {"lr": 0.1, "decay": 0.1}, passes=3, baseline=True),
-    "momentum": Method(
-        Space({"lr": Range(1e-3, 1), "one_minus_momentum": Range(1e-2, 0.5), "decay": _DECAY}),
-        {"lr": 0.01, "momentum": 0.9, "decay": 1.0},
-        passes=3,
-        baseline=True,
-    ),
-    "adam": Method(
-        Space({"lr": Range(1e-4, 1e-1), "one_minus_beta1": Range(1e-2, 0.5), "decay": _DECAY}),
-        {"lr": 1e-3, "beta1": 0.9, "decay": 1.0},
-        passes=3,
-        baseline=True,
-    ),
-}
+    return {users_name(name): other_form(name, value) for name, value in params.items()}

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ class StoredStudy:
 
     @property
     def uid(self) -> str:
-        return self.attrs["uid"]
+        return str(self.attrs.get("uid"))
 
 
 def read_all(connection: sa.Connection) -> list[StoredStudy]:
@@ -62,16 +62,17 @@ def check_exists(connection: sa.Connection, study: StoredStudy) -> None:
         raise StorageError(f"the study {study.name} was deleted while it ran")
 
 
-def tidy(connection: sa.Connection) -> None:
+def tidy(connection: sa.Connection, ours: Sequence[StoredStudy]) -> None:
     """Catch up with what stock tools have done: drop our rows of deleted studies, and tell copied studies apart."""
     seen = set()
-    for study in read_all(connection):
-        if "definition" in study.attrs and "uid" in study.attrs:
-            if study.uid in seen:
-                set_attrs(connection, study, {"uid": uuid.uuid4().hex})
-            seen.add(study.uid)
+    for study in ours:
+        if study.uid in seen:
+            set_attrs(connection, study, {"uid": uuid.uuid4().hex})
+        seen.add(study.uid)
+    # Any study's, so that weights outlive an attribute that someone has overwritten.
+    existing = {study.uid for study in read_all(connection)}
     for table in (t.leases, t.blobs):
-        connection.execute(sa.delete(table).where(table.c.study.not_in(seen)))
+        connection.execute(sa.delete(table).where(table.c.study.not_in(existing)))
     if connection.dialect.name == "sqlite":
         # Optuna's deletion misses rows written while it runs, and SQLite would give their ids to a new study.
         for table in (t.trials, t.study_attrs):

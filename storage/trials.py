@@ -1,10 +1,10 @@
 """Reads and writes many trials at once. Writers hold the study's lock."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import sqlalchemy as sa
 
@@ -15,22 +15,36 @@ COUNTED = ("COMPLETE", "PRUNED")  # towards the budget; a FAIL is replaced
 UNFINISHED = ("RUNNING", "WAITING")
 
 
-@dataclass
-class Trial:
+class Attributed(Protocol):
+    def attributes(self) -> dict[str, Any]:
+        """What Optuna shows as `user_attrs`."""
+
+
+R = TypeVar("R", bound=Attributed)
+
+
+class Row(NamedTuple):
     id: int
     number: int
     state: str
+
+
+@dataclass
+class Trial(Generic[R]):
+    id: int
+    number: int
+    state: str
+    record: R
     params: dict[str, float] = field(default_factory=dict)  # as Optuna stores them: a category by its index
-    attrs: dict[str, Any] = field(default_factory=dict)
     value: float | None = None
     curve: dict[int, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Ending:
+class Ending(Generic[R]):
     state: str
     value: float | None
-    attrs: dict[str, Any]
+    record: R
 
 
 def _now() -> datetime:
@@ -42,17 +56,17 @@ def _insert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any
         connection.execute(sa.insert(table), rows)
 
 
-def _set_attrs(connection: sa.Connection, attrs: Mapping[int, Mapping[str, Any]]) -> None:
+def _set_attrs(connection: sa.Connection, records: Mapping[int, Attributed]) -> None:
     rows = [
         {"trial_id": id_, "key": key, "value_json": json.dumps(value, allow_nan=False)}
-        for id_, entries in attrs.items()
-        for key, value in entries.items()
+        for id_, record in records.items()
+        for key, value in record.attributes().items()
     ]
     _insert(connection, t.trial_attrs, rows)
 
 
 def create(
-    connection: sa.Connection, study: StoredStudy, new: Sequence[Trial], distributions: Mapping[str, str]
+    connection: sa.Connection, study: StoredStudy, new: Sequence[Trial[R]], distributions: Mapping[str, str]
 ) -> None:
     """Insert the trials as RUNNING, and fill in their ids."""
     rows = [
@@ -68,7 +82,7 @@ def create(
         for name, value in trial.params.items()
     ]
     _insert(connection, t.params, rows)
-    _set_attrs(connection, {trial.id: trial.attrs for trial in new})
+    _set_attrs(connection, {trial.id: trial.record for trial in new})
 
 
 def report(connection: sa.Connection, points: Mapping[int, Mapping[int, float]]) -> None:
@@ -96,7 +110,7 @@ def restart(connection: sa.Connection, ids: Collection[int]) -> None:
     connection.execute(sa.delete(t.curves).where(t.curves.c.trial_id.in_(ids)))
 
 
-def finish(connection: sa.Connection, endings: Mapping[int, Ending]) -> None:
+def finish(connection: sa.Connection, endings: Mapping[int, Ending[R]]) -> None:
     for state in {ending.state for ending in endings.values()}:
         set_state(connection, [id_ for id_, ending in endings.items() if ending.state == state], state)
     rows = [
@@ -105,7 +119,7 @@ def finish(connection: sa.Connection, endings: Mapping[int, Ending]) -> None:
         if ending.value is not None
     ]
     _insert(connection, t.values, rows)
-    _set_attrs(connection, {id_: ending.attrs for id_, ending in endings.items()})
+    _set_attrs(connection, {id_: ending.record for id_, ending in endings.items()})
 
 
 _STATES = sa.select(t.trials.c.trial_id, t.trials.c.number, t.trials.c.state).where(
@@ -113,41 +127,48 @@ _STATES = sa.select(t.trials.c.trial_id, t.trials.c.number, t.trials.c.state).wh
 )
 
 
-def read_states(connection: sa.Connection, study: StoredStudy, first: int = 0) -> list[Trial]:
-    """Bare trials, from number `first` on."""
+def read_states(connection: sa.Connection, study: StoredStudy, first: int = 0) -> list[Row]:
+    """Of the trials from number `first` on."""
     rows = connection.execute(_STATES, {"study": study.id, "first": first})
-    return sorted((Trial(*row) for row in rows), key=lambda trial: trial.number)
+    return sorted((Row(*row) for row in rows), key=lambda row: row.number)
 
 
-def fill(connection: sa.Connection, bare: Sequence[Trial], attrs: Collection[str]) -> None:
-    """Read the trials' parameters, values and curves, and these of their attributes."""
-    for start in range(0, len(bare), 1000):
-        by_id = {trial.id: trial for trial in bare[start : start + 1000]}
-        for row in connection.execute(sa.select(t.params).where(t.params.c.trial_id.in_(by_id))):
-            by_id[row.trial_id].params[row.param_name] = row.param_value
+@dataclass(frozen=True)
+class Reader(Generic[R]):
+    """Reads trials' parameters, values and curves, and makes a record from these of their attributes."""
+
+    make_record: Callable[[Mapping[str, Any]], R]
+    keys: tuple[str, ...]
+
+    def read(self, connection: sa.Connection, rows: Sequence[Row]) -> list[Trial[R]]:
+        batches = (rows[start : start + 1000] for start in range(0, len(rows), 1000))
+        return [trial for batch in batches for trial in self._read_batch(connection, batch)]
+
+    def _read_batch(self, connection: sa.Connection, rows: Sequence[Row]) -> list[Trial[R]]:
+        attrs: dict[int, dict[str, Any]] = {row.id: {} for row in rows}
         c = t.trial_attrs.c
-        for row in connection.execute(sa.select(t.trial_attrs).where(c.trial_id.in_(by_id), c.key.in_(attrs))):
-            by_id[row.trial_id].attrs[row.key] = json.loads(row.value_json)
-        if finished := [id_ for id_, trial in by_id.items() if trial.state in COUNTED]:
-            for row in connection.execute(sa.select(t.values).where(t.values.c.trial_id.in_(finished))):
-                by_id[row.trial_id].value = row.value
+        for found in connection.execute(sa.select(t.trial_attrs).where(c.trial_id.in_(attrs), c.key.in_(self.keys))):
+            attrs[found.trial_id][found.key] = json.loads(found.value_json)
+        by_id = {row.id: Trial(*row, self.make_record(attrs[row.id])) for row in rows}
+        for found in connection.execute(sa.select(t.params).where(t.params.c.trial_id.in_(by_id))):
+            by_id[found.trial_id].params[found.param_name] = found.param_value
+        if finished := [row.id for row in rows if row.state in COUNTED]:
+            for found in connection.execute(sa.select(t.values).where(t.values.c.trial_id.in_(finished))):
+                by_id[found.trial_id].value = found.value
             c = t.curves.c
             points = sa.select(c.trial_id, c.step, c.intermediate_value).where(c.trial_id.in_(finished))
             for id_, epoch, value in connection.execute(points):
                 by_id[id_].curve[epoch] = value
+        return list(by_id.values())
 
 
-def best(connection: sa.Connection, study: StoredStudy, attrs: Collection[str]) -> Trial | None:
-    """The best COMPLETE trial; the earliest of equals."""
+def best(connection: sa.Connection, study: StoredStudy) -> list[Row]:
+    """The best COMPLETE trial, if there is one; the earliest of equals."""
     c, value = t.trials.c, t.values.c.value
     query = sa.select(c.trial_id, c.number, c.state).join(t.values, t.values.c.trial_id == c.trial_id)
     query = query.where(c.study_id == study.id, c.state == "COMPLETE", value.is_not(None))
-    found = [
-        Trial(*row)
-        for row in connection.execute(query.order_by(value if study.minimize else -value, c.number).limit(1))
-    ]
-    fill(connection, found, attrs)
-    return found[0] if found else None
+    query = query.order_by(value if study.minimize else -value, c.number).limit(1)
+    return [Row(*row) for row in connection.execute(query)]
 
 
 def count_states(connection: sa.Connection, study: StoredStudy) -> dict[str, int]:

@@ -23,9 +23,9 @@ def tune(config: str | Path | None = None, **settings: Any) -> "dict[str, optuna
     """
     import cloudpickle
 
-    from study.catalogue import connect, find, is_search, load, optimizer_of
-    from study.config.flags import combine
-    from study.errors import LaunchError
+    from study.cli.flags import combine
+    from study.records.finding import connect, find, load
+    from study.workers.errors import LaunchError
 
     checked = combine(Path(config) if config else None, settings, str)
     # The launcher forks and handles signals, which the caller's process, with its threads and its GPU, must be spared.
@@ -38,9 +38,10 @@ def tune(config: str | Path | None = None, **settings: Any) -> "dict[str, optuna
     if status:
         raise LaunchError(f"the launch ended with status {status}")
     database = connect(checked)
-    found = [s for s in find(database, checked.study_name) if is_search(s) and optimizer_of(s) in checked.optimizer]
+    searches = [study for study in find(database, checked.study_name) if study.is_search]
+    found = {s.definition.optimizer: s for s in searches if s.definition.optimizer in checked.optimizer}
     database.close()
-    return dict(zip(map(optimizer_of, found), load(database, found), strict=True))
+    return dict(zip(found, load(database, list(found.values())), strict=True))
 
 
 def _run(command: list[str], request: bytes) -> int:
@@ -59,8 +60,8 @@ def _run(command: list[str], request: bytes) -> int:
 
 
 def _launch() -> None:
-    from study.command import REPORTED
-    from study.tuning import launch
+    from study.cli.command import REPORTED
+    from study.cli.launching import launch
 
     settings, failure = pickle.load(sys.stdin.buffer)
     try:

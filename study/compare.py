@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from study.command import run_command
-from study.config.flags import RUNNING, TASK
+from study.cli.command import run_command
+from study.cli.flags import RUNNING, TASK
 from study.config.settings import Settings
 
 
 def _compare(settings: Settings) -> None:
-    from study.comparison.procedure import compare
+    from study.cli.comparing import compare
 
     compare(settings)
 

@@ -4,15 +4,15 @@ import os
 from collections.abc import Sequence
 
 from storage.errors import Unavailable
-from study.command import run_command
+from study.cli.command import run_command
 from study.config.settings import Settings
 
 
 def _serve(settings: Settings) -> None:
-    from study.catalogue import all_studies, connect, find
-    from study.terminal import say
+    from study.cli.terminal import say
+    from study.records.finding import all_studies, connect, find_anyones
+    from study.views.full_report import full_report
     from study.views.server import serve
-    from study.write_up import write_up
 
     database = connect(settings)
 
@@ -20,12 +20,12 @@ def _serve(settings: Settings) -> None:
         # A server's launches may be starting beside it, as under Compose. A missing file is more likely a typing error.
         if not database.is_sqlite and not all_studies(database):
             raise Unavailable(f"{database} holds no studies yet")
-        find(database, settings.name, foreign=True)
+        find_anyones(database, settings.name)
 
     database.patiently(ready, say)
     serve(
         database.for_optuna(),
-        lambda: write_up(database, settings.name),
+        lambda: full_report(database, settings.name),
         host=settings.host,
         port=settings.port,
         writable=settings.writable,

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from study.command import run_command
+from study.cli.command import run_command
 from study.config.settings import Settings
 
 
 def _export(settings: Settings) -> None:
     from study.exporting.folder import export
 
-    export(settings)
+    export(settings, print)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from study.command import run_command
-from study.config.flags import RUNNING, TASK
+from study.cli.command import run_command
+from study.cli.flags import RUNNING, TASK
 from study.config.settings import Settings
 
 
 def _launch(settings: Settings) -> None:
-    from study.tuning import launch
+    from study.cli.launching import launch
 
     launch(settings)
 

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from study.command import run_command
+from study.cli.command import run_command
+from study.config.errors import InputError
 from study.config.settings import Settings
-from study.errors import InputError
 
 
 def _report(settings: Settings) -> None:
-    from study.catalogue import connect
-    from study.write_up import write_up
+    from study.records.finding import connect
+    from study.views.full_report import full_report
 
     out = settings.out or Path("report.html")
     if out.is_dir() or not out.parent.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out} must be an .html file in a folder that exists")
-    out.write_text(write_up(connect(settings), settings.name), encoding="utf-8")
+    out.write_text(full_report(connect(settings), settings.name), encoding="utf-8")
     print(f"Wrote {out}")
 
 

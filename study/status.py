@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from study.command import run_command
+from study.cli.command import run_command
 from study.config.settings import Settings
 
 
 def _status(settings: Settings) -> None:
-    from study.overview import print_overview
+    from study.cli.overview import print_overview
 
     print_overview(settings)
 

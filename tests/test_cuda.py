@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from objectives.optimizers import RULES
+from objectives.optimizers.table import OPTIMIZERS
 from tests import user_code
 from tests.launches import USER_CODE, leftovers, states
 from tests.objectives.packs import admit, advance, make_pack, make_task, resumes_exactly
@@ -20,7 +20,7 @@ def trained(task, optimizer, width, compiled=None):
     return run.state
 
 
-@pytest.mark.parametrize("optimizer", RULES)
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_a_graph_and_a_pack_agree_with_one_eager_trial(optimizer):
     task = make_task(user_code.Everything, precision="float64", augment=True, batch_size=350)
     alone = trained(task, optimizer, 1)

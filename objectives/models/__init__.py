@@ -20,7 +20,7 @@ from objectives.randomness import seeded
 MODELS: dict[str, Callable[..., nn.Module]] = {"mlp": mlp, "cnn": cnn, "vgg16": vgg16, "resnet34": resnet34}
 TORCHVISION = "torchvision/"
 
-__all__ = ["MODELS", "Blueprint", "is_torchvision"]
+__all__ = ["MODELS", "ModelSpec", "is_torchvision"]
 
 
 def is_torchvision(source: Source) -> bool:
@@ -28,7 +28,7 @@ def is_torchvision(source: Source) -> bool:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ModelSpec:
     """Builds the plain model, with fresh weights from the global generator."""
 
     source: Source

@@ -1,19 +1,21 @@
-"""The update rules, and the three of them that are also `torch.optim.Optimizer` classes."""
+"""The update rules, and the three of them that are also `torch.optim.Optimizer` classes.
 
-from objectives.optimizers import adam, momentum, random_rate, sgd, sgd_g2, sgd_sa, srk
-from objectives.optimizers.rule import Rule
-from objectives.optimizers.sgd_g2 import SGDG2
-from objectives.optimizers.sgd_sa import SGDSA
-from objectives.optimizers.srk import SRK
+The classes are imported when they are asked for, since commands that train nothing read the table without torch.
+"""
 
-RULES: dict[str, Rule] = {
-    "sgd-sa": sgd_sa.RULE,
-    "sgd-g2": sgd_g2.RULE,
-    "srk": srk.RULE,
-    "sgd": sgd.RULE,
-    "momentum": momentum.RULE,
-    "adam": adam.RULE,
-    "random-rate": random_rate.RULE,
-}
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["RULES", "SGDG2", "SGDSA", "SRK"]
+if TYPE_CHECKING:
+    from objectives.optimizers.sgd_g2 import SGDG2
+    from objectives.optimizers.sgd_sa import SGDSA
+    from objectives.optimizers.srk import SRK
+
+__all__ = ["SGDG2", "SGDSA", "SRK"]
+_MODULES = {"SGDG2": "sgd_g2", "SGDSA": "sgd_sa", "SRK": "srk"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -40,8 +40,8 @@ class Rule:
     tallies: tuple[tuple[str, int], ...] = ()  # their names and lengths
     # (the state's scalars, the epoch's tallies) -> one point of each of the rule's own curves
     curves: Callable[[Mapping[str, float], Mapping[str, list[float]]], dict[str, float | None]] = lambda s, t: {}
-    # (the trial's summed tallies) -> attributes of the trial
-    summary: Callable[[Mapping[str, list[float]]], dict[str, Any]] = lambda tallies: {}
+    # (the trial's summed tallies, its hyperparameters) -> attributes of the trial
+    summary: Callable[[Mapping[str, list[float]], Mapping[str, Any]], dict[str, Any]] = lambda tallies, given: {}
 
 
 def scalars(like: Tensor, **values: float) -> State:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from objectives.optimizers.entry import milestones
 from objectives.optimizers.rule import Minibatch, Move, Rule, State, descend, scalars
-from objectives.spaces import milestones
 
 
 def start(w: Tensor, lr: float, decay: float = 1.0) -> State:

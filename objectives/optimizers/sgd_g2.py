@@ -38,7 +38,7 @@ def curves(state: Mapping[str, float], tallies: Mapping[str, list[float]]) -> di
     return {"h": state["h"], "safeguard": tallies["safeguard"][0] / tallies["steps"][0]}
 
 
-def summary(tallies: Mapping[str, list[float]]) -> dict[str, Any]:
+def summary(tallies: Mapping[str, list[float]], hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
     return {"safeguard_share": round(tallies["safeguard"][0] / tallies["steps"][0], 6)}
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from objectives.optimizers.adapter import RuleOptimizer, require
+from objectives.optimizers.entry import MAX_RATES
 from objectives.optimizers.rule import Minibatch, Move, Rule, State, descend, scalars
-from objectives.spaces import MAX_RATES
 
 
 def rate_set(w: Tensor, learning_rates: Sequence[float]) -> State:
@@ -57,8 +57,8 @@ def curves(state: Mapping[str, float], tallies: Mapping[str, list[float]]) -> di
     return {"temperature": state["temperature"], "worsening_accepted": taken / worse if worse else None}
 
 
-def summary(tallies: Mapping[str, list[float]]) -> dict[str, Any]:
-    pairs = zip(tallies["taken"], tallies["drawn"], strict=True)
+def summary(tallies: Mapping[str, list[float]], hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
+    pairs = list(zip(tallies["taken"], tallies["drawn"], strict=True))[: len(hyperparameters["learning_rates"])]
     return {"acceptance_by_rate": [round(taken / drawn, 4) if drawn else None for taken, drawn in pairs]}
 
 

@@ -7,7 +7,7 @@ from objectives.randomness import CROP_PADDING, CROP_SHIFTS
 
 
 def crop_and_flip(images: Tensor, crops: Tensor) -> Tensor:
-    """Shift each image by up to CROP_PADDING pixels each way, filling with zeros, and mirror half of them."""
+    """TrialLoop each image by up to CROP_PADDING pixels each way, filling with zeros, and mirror half of them."""
     height, width = images.shape[-2:]
     crops = crops.view(-1, 1, 1, 1)
     down, across, mirrored = crops % CROP_SHIFTS, crops // CROP_SHIFTS % CROP_SHIFTS, crops >= CROP_SHIFTS**2

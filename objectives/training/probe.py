@@ -13,23 +13,23 @@ from torch.utils._pytree import tree_map
 from objectives.data import Data
 from objectives.errors import ModelError, TaskError
 from objectives.factories import Source, label
-from objectives.models import Blueprint
+from objectives.models import ModelSpec
 from objectives.optimizers.rule import State
 from objectives.randomness import generator_states, seeded
-from objectives.training.network import Network, buffers_of
+from objectives.training.packed.network import Network, buffers_of
 from objectives.training.task import Loss, Traits, load_loss
 
 _CPU = torch.device("cpu")
 _EXAMPLES = 4
 
 
-def probe(blueprint: Blueprint, data: Data, loss: Source | None) -> Traits:
+def probe(model_spec: ModelSpec, data: Data, loss: Source | None) -> Traits:
     with seeded(0):
-        convolutions = [layer for layer in blueprint.build().modules() if isinstance(layer, nn.Conv2d)]
+        convolutions = [layer for layer in model_spec.build().modules() if isinstance(layer, nn.Conv2d)]
     if convolutions and not any(map(_unsafe_in_channels_last, convolutions)):
         with suppress(ModelError):  # `x.view(len(x), -1)` after a convolution needs the ordinary layout
-            return _probe(blueprint, data, loss, channels_last=True)
-    return _probe(blueprint, data, loss, channels_last=False)
+            return _probe(model_spec, data, loss, channels_last=True)
+    return _probe(model_spec, data, loss, channels_last=False)
 
 
 def _unsafe_in_channels_last(layer: nn.Conv2d) -> bool:
@@ -37,11 +37,11 @@ def _unsafe_in_channels_last(layer: nn.Conv2d) -> bool:
     return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels // layer.groups < 16
 
 
-def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channels_last: bool) -> Traits:
-    name = label(blueprint.source)
+def _probe(model_spec: ModelSpec, data: Data, loss_source: Source | None, channels_last: bool) -> Traits:
+    name = label(model_spec.source)
     running = f"the model {name}, given a batch of shape {(_EXAMPLES, *data.shape)},"
     try:
-        network = Network(blueprint, data, _CPU, "float32", channels_last, packed=False)
+        network = Network(model_spec, data, _CPU, "float32", channels_last, packed=False)
         if not network.shapes:
             raise TaskError(f"the model {name} has no parameters to train")
         counts = _count_work(network.model)
@@ -53,8 +53,8 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
             before = generator_states()
             network.model.train()
             logits = network.logits(w, buffers := buffers_of(state), x, torch.tensor(0))
-            if logits.ndim != 2 or len(logits) != _EXAMPLES or logits.shape[1] < blueprint.num_classes:
-                wanted = (_EXAMPLES, blueprint.num_classes)
+            if logits.ndim != 2 or len(logits) != _EXAMPLES or logits.shape[1] < model_spec.num_classes:
+                wanted = (_EXAMPLES, model_spec.num_classes)
                 raise TaskError(f"{running} returned {tuple(logits.shape)}, not a score for each class: {wanted}")
             if _uses_other_weights(logits, w):
                 raise TaskError(
@@ -73,7 +73,7 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
             signature = _signature(logits.detach(), buffers, loss, data.valid.y)
             running = f"the backward pass of {name}"
             torch.autograd.grad(value, w)
-            static = (blueprint.builtin and not loss_source) or _runs_in_a_pack(network, state, x, y, loss)
+            static = (model_spec.builtin and not loss_source) or _runs_in_a_pack(network, state, x, y, loss)
     except (TaskError, ModelError):
         raise
     except Exception as error:
@@ -95,10 +95,10 @@ def _probe(blueprint: Blueprint, data: Data, loss_source: Source | None, channel
     )
 
 
-def runs_in_bfloat16(blueprint: Blueprint, data: Data, traits: Traits) -> bool:
+def runs_in_bfloat16(model_spec: ModelSpec, data: Data, traits: Traits) -> bool:
     """Tried on the host."""
     try:
-        network = Network(blueprint, data, _CPU, "bfloat16", traits.channels_last, packed=False)
+        network = Network(model_spec, data, _CPU, "bfloat16", traits.channels_last, packed=False)
         state, x = network.initial_state(0), network.normalise(data.train.x[:_EXAMPLES], network.scaling)
         network.model.train()
         with seeded(0):

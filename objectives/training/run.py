@@ -8,8 +8,9 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from objectives.metrics import METRICS
 from objectives.optimizers.rule import Rule, State
-from objectives.training.network import OUTCOME
+from objectives.training.packed.network import OUTCOME
 from objectives.training.task import Task
 
 
@@ -31,7 +32,7 @@ class Run:
 
     @property
     def metric_curve(self) -> list[float | None]:
-        return self.curves.get(f"val_{self.task.metric}", [])
+        return self.curves.get(self.task.metric.on_validation, [])
 
     @property
     def finished(self) -> bool:
@@ -49,8 +50,7 @@ class Run:
 
     @property
     def value(self) -> float:
-        better = min if self.task.metric == "loss" else max
-        return better([self.task.guess, *(value for value in self.metric_curve if value is not None)])
+        return self.task.metric.best([self.task.guess, *(value for value in self.metric_curve if value is not None)])
 
     def record(self, point: dict[str, float | None], tallies: dict[str, list[float]], state: State) -> None:
         if not math.isfinite(point["val_loss"] or 0):
@@ -62,18 +62,15 @@ class Run:
             self.tallies[name] = [a + b for a, b in zip(counts, self.tallies.get(name, [0] * len(counts)), strict=True)]
         self.state = state
         now, before = self.metric_curve[-1], self.metric_curve[self.best_epoch - 1] if self.best_epoch else None
-        if now is not None and (before is None or (now < before if self.task.metric == "loss" else now > before)):
+        if now is not None and (before is None or self.task.metric.beats(now, before)):
             # A clone, since a view would keep the whole pack's state alive.
             self.best_epoch, self.best = self.epoch, {k: v.clone() for k, v in _outcome(state).items()}
 
-    def attributes(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"diverged": self.diverged, "best_epoch": self.best_epoch, "curves": self.curves}
-        if self.best_epoch:
-            found |= {name: self.curves[name][self.best_epoch - 1] for name in ("val_loss", "val_accuracy")}
-        summary = self.rule.summary(self.tallies)
-        if "acceptance_by_rate" in summary:
-            del summary["acceptance_by_rate"][len(self.hyperparameters["learning_rates"]) :]
-        return found | summary
+    def figures(self) -> dict[str, Any]:
+        """The validation figures of the best epoch, and the rule's own."""
+        names = [metric.on_validation for metric in METRICS.values()]
+        best = {name: self.curves[name][self.best_epoch - 1] for name in names} if self.best_epoch else {}
+        return best | self.rule.summary(self.tallies, self.hyperparameters)
 
     def checkpoint(self) -> bytes:
         tensors = {f"now/{name}": value for name, value in self.state.items()}

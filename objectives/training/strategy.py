@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from objectives.training.compiler import has_compiler
 from objectives.training.hardware import has_fast_bfloat16, total_memory
+from objectives.training.packed.compiler import has_compiler
 from objectives.training.task import Task, Traits
 
 # Below this many operations in a minibatch's forward pass, a CPU spends its time on overhead, which a pack shares.

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from objectives.factories import Source, resolve
-from objectives.models import Blueprint
+from objectives.metrics import LOSS, Metric
+from objectives.models import ModelSpec
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -29,23 +30,23 @@ class Traits:
 
 @dataclass(frozen=True)
 class Task:
-    blueprint: Blueprint
+    model_spec: ModelSpec
     traits: Traits
     epochs: int
     batch_size: int
     loss: Source | None = None
-    metric: str = "loss"
+    metric: Metric = LOSS
     precision: str = "float32"
     augment: bool = False
 
     @property
     def builtin(self) -> bool:
-        return self.blueprint.builtin and self.loss is None
+        return self.model_spec.builtin and self.loss is None
 
     @property
     def guess(self) -> float:
         """The metric's value for a model that has learnt nothing."""
-        return self.traits.guess_loss if self.metric == "loss" else 1 / self.blueprint.num_classes
+        return self.metric.guess(self.traits.guess_loss, self.model_spec.num_classes)
 
 
 def load_loss(source: Source | None, device: torch.device) -> Loss:

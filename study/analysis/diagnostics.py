@@ -1,35 +1,41 @@
-"""Which trials show the optimizers' inner workings."""
+"""The optimizers' inner workings, in the trials that show them best."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from optuna.trial import FrozenTrial
 
+from objectives.optimizers.entry import Chart, Series
 from study.analysis.sample import Sample
+from study.records.trials import TrialRecord
 
 SHOWN = 5
 
 
-def recorded(trial: FrozenTrial, key: str) -> list[float | None]:
-    """One of a trial's per-epoch curves; empty if it has none."""
-    curves = trial.user_attrs.get("curves")
-    return list(curves.get(key) or []) if isinstance(curves, dict) else []
+@dataclass(frozen=True)
+class Trace:
+    name: str
+    x: Sequence[float]
+    y: Sequence[float | None]
 
 
-def _ranked(sample: Sample, key: str) -> list[FrozenTrial]:
-    ranked = (sample.trials[row] for row in np.argsort(sample.scores, kind="stable"))
-    return [trial for trial in ranked if recorded(trial, key)]
-
-
-def best_trials(sample: Sample, key: str) -> list[FrozenTrial]:
-    return _ranked(sample, key)[:SHOWN]
-
-
-def best_by_start(sample: Sample) -> list[FrozenTrial]:
-    """The best SGD-G2 trial in each stretch of h0's range, or just the best if h0 is fixed."""
-    axis = next((axis for axis in sample.axes if axis.name == "h0"), None)
-    if axis is None:
-        return best_trials(sample, "h")
-    best: dict[int, FrozenTrial] = {}
-    for trial in _ranked(sample, "h"):
-        if "h0" in trial.params:
-            best.setdefault(min(int(axis.position(trial.params["h0"]) * SHOWN), SHOWN - 1), trial)
-    return [best[stretch] for stretch in sorted(best)]
+def traces_of(sample: Sample, chart: Chart, series: Series) -> list[Trace]:
+    """From the best trials; or, if the curve starts at a tuned parameter, the best in each stretch of its range."""
+    start = next((axis for axis in sample.axes if axis.name == chart.start), None)
+    found: dict[int, Trace] = {}
+    for trial in (sample.trials[row] for row in np.argsort(sample.scores, kind="stable")):
+        record, name = TrialRecord.read(trial.user_attrs), f"trial {trial.number}"
+        if chart.against:
+            pairs = zip(record.figure(chart.against.key) or [], record.figure(series.key) or [], strict=False)
+            points = sorted(pairs, key=lambda pair: pair[0])
+        else:
+            points = list(enumerate(record.curves.get(series.key, []), 1))
+        place = len(found)
+        if points and start and (first := trial.params.get(start.name)):
+            place = min(int(start.position(first) * SHOWN), SHOWN - 1)
+            name, points = f"{start.label} = {first:.1e}", [(0, first), *points]
+        if points:
+            found.setdefault(place, Trace(name, [x for x, _ in points], [y for _, y in points]))
+        if len(found) == SHOWN:
+            break
+    return [found[place] for place in sorted(found)]

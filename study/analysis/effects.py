@@ -7,12 +7,11 @@ import numpy as np
 
 from study.analysis.axes import Axis
 from study.analysis.indices import Z90, Sensitivity
-from study.analysis.kernel import basis
 from study.analysis.sample import Sample
-from study.analysis.surrogate import Surrogate
+from study.analysis.surrogate.kernel import basis
+from study.analysis.surrogate.process import Surrogate
 
 STRETCHES = 3
-NAMED_PAIRS = (("t0", "alpha"), ("lr_max", "lr_span"), ("one_minus_beta", "h0"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +81,8 @@ def average_curves(sample: Sample, surrogate: Surrogate) -> dict[str, Curve]:
 def maps(sample: Sample, surrogate: Surrogate, indices: Sensitivity) -> list[Map]:
     """The papers' pairs, and the pair that interacts most."""
     names = [axis.name for axis in sample.axes]
-    pairs = [pair for pair in NAMED_PAIRS if set(pair) <= set(names)]
+    named = sample.record.optimizer.pairs if sample.record else ()
+    pairs = [pair for pair in named if set(pair) <= set(names)]
     strongest = next(iter(indices.pairs), None) or next(combinations(names, 2), None)
     if strongest and set(strongest) not in map(set, pairs) and (indices.pairs or not pairs):
         pairs.append(strongest)

@@ -7,7 +7,7 @@ from optuna.trial import FrozenTrial
 
 from study.analysis.indices import Sensitivity, fit_surrogates, indices_of
 from study.analysis.sample import Sample
-from study.analysis.surrogate import Surrogate
+from study.analysis.surrogate.process import Surrogate
 
 STOPS = 4
 MOST_TRIALS = 128

@@ -55,7 +55,7 @@ def _edges(sample: Sample, optimum: Optimum) -> Iterator[str]:
         if one.edge:
             axis, high = one.curve.axis, one.edge == "high"
             side = "upper" if high != axis.complement else "lower"
-            at_zero = axis.complement and high and axis.high >= 1
+            at_zero = axis.complement and high and axis.value(1.0) >= 1
             yield (
                 f"The best {axis.label} is at the {side} edge of its range ({axis.text(float(high))})"
                 + (", which is as low as it goes." if at_zero else f", so better values may lie beyond it. {widen}")

@@ -8,9 +8,9 @@ import numpy as np
 import optuna
 from threadpoolctl import threadpool_limits
 
-from study.analysis.cliff import Cliff, find_cliff
 from study.analysis.sample import Sample, read_sample
-from study.analysis.surrogate import Surrogate
+from study.analysis.surrogate.cliff import Cliff, find_cliff
+from study.analysis.surrogate.process import Surrogate
 
 Z90 = 1.645
 POINTS = 2048

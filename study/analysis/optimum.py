@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 
 from study.analysis.axes import Axis
-from study.analysis.cliff import Cliff
 from study.analysis.effects import Curve, curve, grid, in_units
 from study.analysis.indices import Z90
 from study.analysis.sample import Sample
-from study.analysis.surrogate import Surrogate
+from study.analysis.surrogate.cliff import Cliff
+from study.analysis.surrogate.process import Surrogate
 
 CAUTION = 0.5  # standard deviations charged to a setting, so that a guess far from any trial does not win
 LEAST_TOLERANCE = 0.05  # of the gap between the best settings and the median survey trial

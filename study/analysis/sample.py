@@ -1,6 +1,6 @@
 """The trials of a study that have a final value, as arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +8,11 @@ import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from study.analysis.axes import Axis, union_axis
-from study.errors import InputError
+from objectives.spaces import users_name
+from study.analysis.axes import Axis, union_domain
+from study.config.errors import InputError
+from study.records.studies import StudyRecord, read_record
+from study.records.trials import SEARCH, SURVEY, TrialRecord
 
 MOST_TRIALS = 2000
 # Independent uniform draws pass this bound on Kolmogorov's statistic 998 times in 1,000.
@@ -51,28 +54,26 @@ class Sample:
     searched: np.ndarray  # drawn by an adaptive sampler, or spared by a pruner
     pruned: int
     constant: tuple[str, ...]
-    guess: float | None
+    record: StudyRecord | None  # None for a study that is not ours
+
+    @property
+    def guess(self) -> float | None:
+        return self.record.definition.guess if self.record else None
 
     @property
     def scores(self) -> np.ndarray:
         return self.scale.score(self.values)
 
 
-def definition_of(study: optuna.Study) -> dict[str, Any]:
-    """Our definition of the study; empty for a foreign one, which may use the same key for something else."""
-    found = study.user_attrs.get("definition")
-    ours = isinstance(found, dict) and found.get("metric") in ("loss", "accuracy") and "optimizer" in found
-    return found if ours and found else {}
-
-
 def read_sample(study: optuna.Study) -> Sample:
     if len(study.directions) != 1:
         raise InputError(f"Study {study.study_name!r} has {len(study.directions)} objectives; the analysis needs one.")
-    definition = definition_of(study)
+    record = read_record(study.user_attrs)
     everything = study.get_trials(deepcopy=False)
     pruned = [trial.number for trial in everything if trial.state == TrialState.PRUNED]
     trials = _thin([trial for trial in everything if trial.state == TrialState.COMPLETE])
-    axes, constant = _axes(trials, papers_names=bool(definition))
+    axes, constant = _axes(trials, record.optimizer.symbols if record else {})
+    records = [TrialRecord.read(trial.user_attrs) for trial in trials]
 
     values = np.array([trial.value for trial in trials], dtype=float)
     finite = np.isfinite(values)
@@ -85,8 +86,8 @@ def read_sample(study: optuna.Study) -> Sample:
     if not axes:
         raise TooFewTrialsError("No parameter varies among the finished trials, so there is nothing to analyse.")
     sign = -1.0 if study.direction == optuna.study.StudyDirection.MAXIMIZE else 1.0
-    metric = f"validation {definition['metric']}" if definition else (study.metric_names or ["objective value"])[0]
-    flagged = np.array([trial.user_attrs.get("diverged") is True for trial in trials])
+    metric = record.metric.label if record else (study.metric_names or ["objective value"])[0]
+    flagged = np.array([each.diverged for each in records])
 
     # The value cannot depend on a parameter that was not drawn, so a random position is as true as any, and it
     # leaves the credit for the switch with the parameter that threw it.
@@ -101,7 +102,7 @@ def read_sample(study: optuna.Study) -> Sample:
 
     return Sample(
         axes=axes,
-        scale=Scale(metric, sign, log=definition.get("metric") == "loss" and bool((values >= 0).all())),
+        scale=Scale(metric, sign, log=bool(record and record.metric.log and (values >= 0).all())),
         trials=tuple(trials),
         positions=positions,
         active=active,
@@ -110,7 +111,7 @@ def read_sample(study: optuna.Study) -> Sample:
         searched=_searched(trials, axes, positions, min(pruned, default=len(everything))),
         pruned=len(pruned),
         constant=constant,
-        guess=definition.get("guess"),
+        record=record,
     )
 
 
@@ -122,23 +123,23 @@ def _thin(trials: list[FrozenTrial]) -> list[FrozenTrial]:
     return trials[:half] + [trials[i] for i in np.linspace(half, len(trials) - 1, half).astype(int)]
 
 
-def _axes(trials: Sequence[FrozenTrial], papers_names: bool) -> tuple[tuple[Axis, ...], tuple[str, ...]]:
+def _axes(trials: Sequence[FrozenTrial], symbols: Mapping[str, str]) -> tuple[tuple[Axis, ...], tuple[str, ...]]:
     axes, constant = [], []
     # Sorted, because storages differ in the order they give, and the seeded results must not.
     for name in sorted({name for trial in trials for name in trial.params}):
         holders = [trial for trial in trials if name in trial.params]
         kinds = [trial.distributions[name] for trial in holders]
-        if axis := union_axis(name, kinds, [trial.params[name] for trial in holders], papers_names):
-            axes.append(axis)
+        if domain := union_domain(kinds, [trial.params[name] for trial in holders]):
+            axes.append(Axis(name, domain, symbols.get(users_name(name))))
         else:
             constant.append(name)
     return tuple(axes), tuple(constant)
 
 
 def _searched(trials: list[FrozenTrial], axes: Sequence[Axis], positions: np.ndarray, first_pruned: int) -> np.ndarray:
-    phases = [trial.user_attrs.get("phase") for trial in trials]
-    if all(phase in ("survey", "search") for phase in phases):
-        return np.array(phases) == "search"
+    phases = [TrialRecord.read(trial.user_attrs).phase for trial in trials]
+    if all(phase in (SURVEY, SEARCH) for phase in phases):
+        return np.array(phases) == SEARCH
     # With no record of the phase, the survey is the longest opening run that is unpruned and evenly spread.
     count = sum(trial.number < first_pruned for trial in trials)
     while count > 1 and unevenness(axes, positions[:count]) > EVEN:

@@ -13,7 +13,8 @@ from study.analysis.findings import write_findings
 from study.analysis.indices import Sensitivity, fit_surrogates, indices_of
 from study.analysis.optimum import Optimum, find_optimum
 from study.analysis.sample import Sample, TooFewTrialsError, read_sample
-from study.analysis.surrogate import Surrogate
+from study.analysis.surrogate.process import Surrogate
+from study.records.studies import read_record
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +42,8 @@ class Analysis:
 
 def analyse(study: optuna.Study) -> Analysis:
     """Findings, a recommended setting and the numbers behind the figures, for any single-objective study."""
-    pruning = study.user_attrs.get("pruning")
-    notes = [str(pruning["summary"])] if isinstance(pruning, dict) and pruning.get("summary") else []
+    record = read_record(study.user_attrs)
+    notes = [record.pruning.summary] if record and record.pruning else []
     try:
         sample = read_sample(study)
     except TooFewTrialsError as error:

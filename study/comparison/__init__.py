@@ -1,1 +1,1 @@
-"""The comparison of tuned optimizers on fresh seeds."""
+"""The verdict on tuned optimizers, as numbers."""

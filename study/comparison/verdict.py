@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from objectives.spaces import METHODS
-from storage import studies, trials
-from storage.studies import StoredStudy
-from storage.trials import Trial
-from study.catalogue import RERUNS, is_ours, name_of, optimizer_of
-from study.comparison.reruns import VERDICT, results_of
+from objectives.metrics import METRICS, Metric
+from objectives.optimizers.table import OPTIMIZERS
+from storage.database import Database
+from storage.errors import StorageError
+from storage.studies import LOCK
 from study.comparison.statistics import Interval, mean_interval
-
-TEST_METRICS = ("test_accuracy", "test_loss")
+from study.records.studies import RERUNS, Comparison, Definition, OurStudy, ours, read_studies, update
+from study.records.trials import VERDICT, Trial, read_history
+from study.search.reruns import results_of
 
 
 @dataclass(frozen=True)
@@ -34,33 +34,27 @@ class Entry:
     @property
     def cost(self) -> float:
         """Of an epoch, in epochs of SGD."""
-        return METHODS[self.optimizer].passes / METHODS["sgd"].passes
+        return OPTIMIZERS[self.optimizer].passes / OPTIMIZERS["sgd"].passes
 
-    def scores(self, metric: str) -> list[float]:
-        return [run.attrs[metric] for run in self.runs]
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """What one optimizer's search had shown when the comparison was made."""
-
-    best: float
-    survey: list[float]
+    def scores(self, metric: Metric) -> list[float]:
+        return [run.record.figure(metric.on_test) for run in self.runs]
 
 
 @dataclass(frozen=True)
 class Verdict:
     name: str
-    definition: dict[str, Any]
-    budget: int
-    test_examples: int
-    reference: str  # the baseline that did best on validation, on the selection's seeds
+    definition: Definition
+    comparison: Comparison
     entries: list[Entry]
-    tunings: dict[str, Tuning]
 
     @property
-    def minimize(self) -> bool:
-        return self.definition["metric"] == "loss"
+    def metric(self) -> Metric:
+        """The one that the settings were chosen by."""
+        return METRICS[self.definition.metric]
+
+    @property
+    def reference(self) -> str:
+        return self.comparison.reference
 
     @property
     def tuned(self) -> list[Entry]:
@@ -68,53 +62,54 @@ class Verdict:
 
     @property
     def comparisons(self) -> int:
-        return len(TEST_METRICS) * (len(self.tuned) - 1)
+        return len(METRICS) * (len(self.tuned) - 1)
 
-    def level(self, entry: Entry, metric: str) -> Interval:
+    def level(self, entry: Entry, metric: Metric) -> Interval:
         return mean_interval(entry.scores(metric), 1, self._resolution(metric))
 
-    def difference(self, entry: Entry, metric: str) -> Interval:
+    def difference(self, entry: Entry, metric: Metric) -> Interval:
         reference = next(other for other in self.tuned if other.optimizer == self.reference)
         paired = np.subtract(entry.scores(metric), reference.scores(metric))
         return mean_interval(paired.tolist(), self.comparisons, self._resolution(metric))
 
     def curves(self, entry: Entry) -> np.ndarray:
         """The validation metric by seed and epoch; no worse than guessing, which is also what follows divergence."""
-        guess, epochs = self.definition["guess"], range(1, self.definition["epochs"] + 1)
-        values = np.array([[run.curve.get(epoch, guess) for epoch in epochs] for run in entry.runs])
-        return np.minimum(values, guess) if self.minimize else np.maximum(values, guess)
+        guess, epochs = self.definition.guess, range(1, self.definition.epochs + 1)
+        return np.array([[self.metric.best([run.curve.get(e, guess), guess]) for e in epochs] for run in entry.runs])
 
-    def _resolution(self, metric: str) -> float:
-        return 1 / self.test_examples if metric == "test_accuracy" else 0
+    def _resolution(self, metric: Metric) -> float:
+        return 1 / self.comparison.test_examples if metric.is_share else 0
 
 
-def read_history(connection: sa.Connection, study: StoredStudy) -> list[Trial]:
-    history = trials.read_states(connection, study)
-    trials.fill(connection, history, ("phase", "rerun", "hyperparameters", "diverged", *TEST_METRICS))
-    return history
+def store_verdict(database: Database, holder: OurStudy, comparison: Comparison) -> Verdict:
+    """It replaces any earlier one under the same name."""
+    with database.writing(lock=LOCK) as connection:
+        for study in ours(read_studies(connection), holder.short_name):
+            if study.record.comparison:
+                update(connection, study, comparison=None)
+        update(connection, holder, comparison=comparison)
+        verdict = read_verdict(connection, holder.short_name)
+    if verdict is None:
+        raise StorageError(f"reruns of {holder.short_name} were deleted while it was compared")
+    return verdict
 
 
 def read_verdict(connection: sa.Connection, name: str) -> Verdict | None:
     """The last comparison under this name that ran to its end, if its studies are all still there."""
-    ours = {study.name: study for study in studies.read_all(connection) if is_ours(study) and name_of(study) == name}
-    recorded = next((study for study in ours.values() if study.attrs.get("comparison")), None)
-    if recorded is None:
+    siblings = {study.name: study for study in ours(read_studies(connection), name)}
+    holder = next((study for study in siblings.values() if study.record.comparison), None)
+    if holder is None or (comparison := holder.record.comparison) is None:
         return None
-    plan, entries, tunings = recorded.attrs["comparison"], [], {}
-    for optimizer, choice in plan["choices"].items():
-        if (reruns := ours.get(f"{name}-{optimizer}{RERUNS}")) is None:
+    entries = []
+    for optimizer, choice in comparison.choices.items():
+        if (reruns := siblings.get(f"{name}-{optimizer}{RERUNS}")) is None:
             return None
         history = read_history(connection, reruns)
-        for tuned, origin, settings in (
-            (True, choice["origin"], choice["tuned"]),
-            (False, "default", choice["untuned"]),
-        ):
+        for tuned, origin, settings in ((True, choice.origin, choice.tuned), (False, "default", choice.untuned)):
             if settings is not None:
-                runs = results_of(history, VERDICT, settings, plan["seeds"])
-                entries.append(Entry(optimizer_of(reruns), tuned, origin, settings, runs))
-        tunings[optimizer] = Tuning(choice["search_best"], choice["survey"])
-    if any(len(entry.runs) < plan["seeds"] for entry in entries):
+                runs = results_of(history, VERDICT, settings, comparison.seeds)
+                entries.append(Entry(optimizer, tuned, origin, settings, runs))
+    if any(len(entry.runs) < comparison.seeds for entry in entries):
         return None
     entries.sort(key=lambda entry: not entry.tuned)
-    definition = recorded.attrs["definition"]
-    return Verdict(name, definition, plan["budget"], plan["test_examples"], plan["reference"], entries, tunings)
+    return Verdict(name, holder.definition, comparison, entries)

@@ -4,8 +4,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from study.config.errors import InputError
 from study.config.settings import NAMED_DATASETS
-from study.errors import InputError
 
 MAX_BYTES = 1_000_000
 

@@ -3,14 +3,21 @@
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from objectives.factories import Source, label
-from objectives.spaces import METHODS, Space
+from objectives.metrics import LOSS, METRICS
+from objectives.optimizers.table import OPTIMIZERS
+from objectives.spaces import Space
+from study.config.errors import InputError, suggest
 from study.config.space import configured_space
-from study.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    MetricName = str
+else:
+    MetricName = Literal[*METRICS]
 
 USUAL_SCHEDULE = (10, 128)  # epochs and batch size
 NAMED_DATASETS = {"digits": (20, 32)} | dict.fromkeys(("mnist", "fashion-mnist", "cifar10", "cifar100"), USUAL_SCHEDULE)
@@ -30,14 +37,14 @@ class Settings(BaseModel):
     storage: str = _about("sqlite:///study.db", "SQLite or PostgreSQL URL; or set STUDY_STORAGE", repr=False)
     name: str | None = _about(None, "the studies are NAME-OPTIMIZER (default: DATASET-MODEL)", max_length=200)
 
-    optimizer: list[str] = _about(["sgd-sa", "sgd-g2"], f"repeatable; of {', '.join(METHODS)}", min_length=1)
+    optimizer: list[str] = _about(["sgd-sa", "sgd-g2"], f"repeatable; of {', '.join(OPTIMIZERS)}", min_length=1)
     dataset: Source = _about("digits", f"{', '.join(NAMED_DATASETS)}, FILE.npz, an image folder, or FILE.py:FACTORY")
     data_dir: Path | None = _about(None, "a folder that already holds the named data set's files")
     image_size: int | None = _count(None, 1, 4096, "the side to which an image folder is scaled and cropped")
     model: Source = _about("mlp", "mlp, cnn, vgg16, resnet34, a torchvision classifier, or FILE.py:FACTORY")
     width: int | None = _count(None, 1, 8192, "the width of the model's first hidden layer")
     loss: Source | None = _about(None, "FILE.py:FUNCTION of (scores, classes), in place of cross-entropy")
-    metric: Literal["loss", "accuracy"] = _about("loss", "the validation figure that a trial is judged by")
+    metric: MetricName = _about(LOSS.name, "the validation figure that a trial is judged by")
     epochs: int | None = _count(None, 1, 10_000, "epochs in a trial (default: 20 for digits, otherwise 10)")
     batch_size: int | None = _count(None, 1, 1_000_000, "(default: 32 for digits, otherwise 128)")
     augment: bool = _about(False, "crop and flip training images at random")
@@ -90,8 +97,8 @@ class Settings(BaseModel):
         listed = value if isinstance(value, list | tuple) else [value]
         names = [name.strip().lower() for entry in listed for name in str(entry).split(",")]
         for name in names:
-            if name not in METHODS:
-                raise ValueError(f"must be among {', '.join(METHODS)}{suggest(name, METHODS)}")
+            if name not in OPTIMIZERS:
+                raise ValueError(f"must be among {', '.join(OPTIMIZERS)}{suggest(name, OPTIMIZERS)}")
         return list(dict.fromkeys(names))
 
     @field_validator("data_dir", "out")
@@ -111,8 +118,8 @@ class Settings(BaseModel):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for optimizer in self.space:
-            if optimizer not in METHODS:
-                raise InputError(f"space.{optimizer} is not an optimizer{suggest(optimizer, METHODS)}")
+            if optimizer not in OPTIMIZERS:
+                raise InputError(f"space.{optimizer} is not an optimizer{suggest(optimizer, OPTIMIZERS)}")
         for optimizer in (*self.space, *self.optimizer):
             self.space_of(optimizer)
         if self.survey is not None and self.survey > self.n_trials:
@@ -124,7 +131,8 @@ class Settings(BaseModel):
         return self.name or f"{label(self.dataset)}-{label(self.model)}"
 
     def space_of(self, optimizer: str) -> Space:
-        return configured_space(optimizer, self.space.get(optimizer, {}), self.weight_decay, self.safeguard)
+        switches = {name: getattr(self, name) for name in OPTIMIZERS[optimizer].space.fixed}
+        return configured_space(optimizer, self.space.get(optimizer, {}), self.weight_decay, switches)
 
     @classmethod
     def checked(cls, values: Mapping[str, Any], origin: Callable[[str], str] = str) -> Self:

@@ -1,66 +1,65 @@
 """A `[space.OPTIMIZER]` table, checked and laid over the optimizer's starting ranges."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from objectives.spaces import COMPLEMENT, GEOMETRIC_RATES, MAX_RATES, METHODS, NamedSets, Range, Space
-from study.errors import InputError, suggest
+from objectives.optimizers.entry import MAX_RATES, Limit
+from objectives.optimizers.table import OPTIMIZERS
+from objectives.spaces import NamedSets, Range, Space, is_complement, other_form, users_name
+from study.config.errors import InputError, suggest
 
 MAX_SETS = 100
-Rule = tuple[Callable[[float], bool], str]
-_POSITIVE: Rule = (lambda v: 1e-30 <= v <= 1e30, "above 0 (from 1e-30 to 1e30)")
-_SHARE: Rule = (lambda v: 0 <= v < 1, "at least 0 and below 1")
-_ALLOWED: dict[str, Rule] = {
-    "alpha": (lambda v: 0 < v < 1, "between 0 and 1"),
-    "lr_span": (lambda v: 1 <= v <= 1e30, "at least 1"),
-    "n_rates": (lambda v: v == int(v) and 1 <= v <= MAX_RATES, f"a whole number from 1 to {MAX_RATES}"),
-    "decay": (lambda v: 0 < v <= 1, "above 0 and at most 1"),
-    "weight_decay": (lambda v: 0 <= v <= 1e30, "at least 0"),
-    **dict.fromkeys(("beta", "beta1", "momentum"), _SHARE),
-}
+_POSITIVE = Limit(lambda v: 1e-30 <= v <= 1e30, "above 0 (from 1e-30 to 1e30)")
+_NOT_NEGATIVE = Limit(lambda v: 0 <= v <= 1e30, "at least 0")
 _WEIGHT_DECAY = Range(1e-6, 1e-2)
 
 
-def configured_space(optimizer: str, table: Mapping[str, Any], weight_decay: Any, safeguard: bool) -> Space:
-    start = METHODS[optimizer].space
-    axes: dict[str, Any] = start.tuned | start.fixed | ({"safeguard": safeguard} if "safeguard" in start.fixed else {})
-    sampled = {name.removeprefix(COMPLEMENT): name for name in (*start.tuned, "weight_decay")}
-    known = [*sampled, *(["rates"] if "lr_max" in sampled else [])]
+def configured_space(name: str, table: Mapping[str, Any], weight_decay: Any, switches: Mapping[str, bool]) -> Space:
+    optimizer = OPTIMIZERS[name]
+    starting, listed = optimizer.space.tuned | {"weight_decay": _WEIGHT_DECAY}, optimizer.listed
+    limits = {"weight_decay": _NOT_NEGATIVE, **optimizer.limits}
+    axes: dict[str, Any] = {**optimizer.space.tuned, **switches}
+    sampled = {users_name(name): name for name in starting}
+    known = [*sampled, *([listed.name] if listed else [])]
     if weight_decay is not None:
-        axes["weight_decay"] = _axis("weight_decay", "weight_decay", weight_decay, _WEIGHT_DECAY)
-    for spelt, given in table.items():
-        key, where = spelt.lower().replace("-", "_"), f"space.{optimizer}.{spelt}"
+        axes["weight_decay"] = _axis("weight_decay", "weight_decay", weight_decay, _WEIGHT_DECAY, _NOT_NEGATIVE)
+    keys = {spelt: spelt.lower().replace("-", "_") for spelt in table}
+    for spelt, key in keys.items():
+        where = f"space.{name}.{spelt}"
         if key not in known:
             raise InputError(f"{where} is not among {', '.join(known)}{suggest(key, known)}")
-        if key == "rates":
-            if clash := [name for name in GEOMETRIC_RATES if name in table]:
-                raise InputError(f"{where} lists H itself, so {clash[0]} cannot be given too")
-            axes = {name: axis for name, axis in axes.items() if name not in GEOMETRIC_RATES}
-            axes["rates"] = _rates(where, given)
+        if listed and key == listed.name:
+            if clash := [other for other in keys if keys[other] in listed.replaces]:
+                raise InputError(f"{where} lists the rates themselves, so {clash[0]} cannot be given too")
+            axes = {other: axis for other, axis in axes.items() if other not in listed.replaces}
+            axes[key] = _rates(where, table[spelt])
         else:
-            axes[sampled[key]] = _axis(where, sampled[key], given, start.tuned.get(sampled[key], _WEIGHT_DECAY))
-    tuned = {name: axis for name, axis in axes.items() if isinstance(axis, Range | NamedSets)}
-    fixed = {name: value for name, value in axes.items() if name not in tuned and (name, value) != ("weight_decay", 0)}
+            limit = limits.get(key, _POSITIVE)
+            axes[sampled[key]] = _axis(where, sampled[key], table[spelt], starting[sampled[key]], limit)
+    tuned = {key: axis for key, axis in axes.items() if isinstance(axis, Range | NamedSets)}
+    fixed = {key: value for key, value in axes.items() if key not in tuned and (key, value) != ("weight_decay", 0)}
     return Space(tuned, fixed)
 
 
-def _number(where: str, given: Any, rule: Rule) -> float:
+def _number(where: str, given: Any, limit: Limit) -> float:
     try:
         value = math.nan if isinstance(given, bool) else float(given)
     except (TypeError, ValueError, OverflowError):
         value = math.nan
     if not math.isfinite(value):
         raise InputError(f"{where} must be a finite number (got {given!r:.80})")
-    if not rule[0](value):
-        raise InputError(f"{where} must be {rule[1]} (got {value:g})")
+    if not limit.holds(value):
+        raise InputError(f"{where} must be {limit.words} (got {value:g})")
     return value
 
 
-def _axis(where: str, name: str, given: Any, start: Any) -> Range | float:
+def _axis(where: str, name: str, given: Any, start: Any, limit: Limit) -> Range | float:
     def sampled(value: Any, place: str) -> float:
-        number = _number(place, value, _ALLOWED.get(name.removeprefix(COMPLEMENT), _POSITIVE))
-        return int(number) if start.integer else round(1 - number, 15) if name.startswith(COMPLEMENT) else number
+        number = _number(place, value, limit)
+        if is_complement(name):
+            return round(other_form(name, number), 15)
+        return int(number) if start.integer else number
 
     if isinstance(given, list | tuple):
         if len(given) != 2:
@@ -76,7 +75,7 @@ def _axis(where: str, name: str, given: Any, start: Any) -> Range | float:
     if "low" not in given or "high" not in given:
         raise InputError(f"{where} needs both low and high")
     low, high = (sampled(given[end], f"{where}.{end}") for end in ("low", "high"))
-    low, high = (high, low) if name.startswith(COMPLEMENT) else (low, high)
+    low, high = (high, low) if is_complement(name) else (low, high)
     if low > high:
         raise InputError(f"{where}: low ({given['low']}) is above high ({given['high']})")
     if log and low <= 0 < high:

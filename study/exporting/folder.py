@@ -1,42 +1,42 @@
 """The export: one subfolder for each optimizer."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import optuna
 
-from objectives.spaces import Space, readable
+from objectives.spaces import readable
 from storage import blobs, schema
 from storage.database import Database
-from storage.studies import StoredStudy
 from study.analysis import analyse
-from study.catalogue import connect, find, is_search, load, optimizer_of
+from study.config.errors import InputError
 from study.config.settings import Settings
-from study.errors import InputError
-from study.exporting.snippet import SNIPPETS, optimizer_code
+from study.exporting.snippet import optimizer_code
 from study.exporting.spreadsheets import write_curves, write_trials
-from study.standing import read_standing
+from study.records.finding import connect, find, load
+from study.records.progress import read_progress
+from study.records.studies import OurStudy
 
 
-def export(settings: Settings) -> None:
+def export(settings: Settings, say: Callable[[str], None]) -> None:
     out, database = settings.out or Path("export"), connect(settings)
     if out.exists() and not out.is_dir():
         raise InputError(f"--out {out} is a file, not a folder")
-    found = [
-        s for s in find(database, settings.name, one_name_for=settings) if is_search(s) and optimizer_of(s) in SNIPPETS
-    ]
+    found = [study for study in find(database, settings.name, one_name_for=settings) if study.is_search]
     for stored in found:
-        _check_not_another_studys(out / optimizer_of(stored), stored)
+        _check_not_another_studys(out / stored.definition.optimizer, stored)
     for stored, study in zip(found, load(database, found), strict=True):
-        folder = out / optimizer_of(stored)
+        folder = out / stored.definition.optimizer
         folder.mkdir(parents=True, exist_ok=True)
-        _export_study(database, stored, study, folder)
-        print(f"{stored.name}: wrote {', '.join(sorted(path.name for path in folder.iterdir()))} in {folder}")
+        if not _export_study(database, stored, study, folder):
+            say(f"{stored.name} has no stored weights")
+        say(f"{stored.name}: wrote {', '.join(sorted(path.name for path in folder.iterdir()))} in {folder}")
 
 
-def _check_not_another_studys(folder: Path, study: StoredStudy) -> None:
+def _check_not_another_studys(folder: Path, study: OurStudy) -> None:
     if folder.is_dir() and any(folder.iterdir()):
         try:
             same = json.loads((folder / "settings.json").read_bytes())["uid"] == study.uid
@@ -48,33 +48,35 @@ def _check_not_another_studys(folder: Path, study: StoredStudy) -> None:
             )
 
 
-def _export_study(database: Database, stored: StoredStudy, study: optuna.Study, folder: Path) -> None:
-    definition, space = stored.attrs["definition"], Space.from_json(stored.attrs["space"])
+def _export_study(database: Database, stored: OurStudy, study: optuna.Study, folder: Path) -> bool:
+    """Says whether there were weights."""
+    record, space = stored.record, stored.space
     params = analyse(study).recommended if space.tuned else None
     has_weights = schema.has_our_tables(database)
     with database.reading() as connection:  # one view, so that the weights are those of the trial that is named
-        best = read_standing(connection, stored).best
+        best = read_progress(connection, stored).best
         weights = blobs.read(connection, stored, blobs.WEIGHTS, best.number) if best and has_weights else None
     chosen: dict[str, Any] = {
         "best": best and asdict(best),
-        "recommended": params and {"settings": readable(params), "hyperparameters": space.hyperparameters(params)},
+        "recommended": params
+        and {"settings": readable(params), "hyperparameters": record.optimizer.hyperparameters(space, params)},
     }
     about = {
         "study": stored.name,
         "uid": stored.uid,
         **chosen,
-        "definition": definition,
-        "inputs": stored.attrs["inputs"],
+        "definition": record.definition.attributes(),
+        "inputs": record.inputs.attributes(),
     }
     (folder / "settings.json").write_text(json.dumps(about, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     trials = study.get_trials(deepcopy=False)
-    write_trials(folder / "trials.csv", trials)
+    write_trials(folder / "trials.csv", trials, record.optimizer.columns)
     write_curves(folder / "curves.csv", trials)
     if best:
         options = {kind: found["hyperparameters"] for kind, found in chosen.items() if found}
-        (folder / "optimizer.py").write_text(optimizer_code(definition, options), encoding="utf-8")
+        (folder / "optimizer.py").write_text(optimizer_code(record, options), encoding="utf-8")
     if weights:
         (folder / "weights.safetensors").write_bytes(weights)
     else:
         (folder / "weights.safetensors").unlink(missing_ok=True)
-        print(f"{stored.name} has no stored weights")
+    return bool(weights)

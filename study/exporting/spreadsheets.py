@@ -8,17 +8,19 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
+from objectives.metrics import METRICS
 from objectives.spaces import readable
+from study.records.trials import TrialRecord
 
-_ATTRS = ("phase", "diverged", "best_epoch", "val_loss", "val_accuracy", "learning_rates", "safeguard_share", "error")
+_COLUMNS = ("phase", "diverged", "best_epoch", *(metric.on_validation for metric in METRICS.values()))
 
 
-def write_trials(path: Path, trials: Sequence[FrozenTrial]) -> None:
-    rows = [
-        {"number": trial.number, "state": trial.state.name, "value": trial.value, **readable(trial.params)}
-        | {name: trial.user_attrs[name] for name in _ATTRS if name in trial.user_attrs}
-        for trial in trials
-    ]
+def write_trials(path: Path, trials: Sequence[FrozenTrial], optimizers_own: Sequence[str]) -> None:
+    rows = []
+    for trial in trials:
+        attributes = TrialRecord.read(trial.user_attrs).attributes()
+        row = {"number": trial.number, "state": trial.state.name, "value": trial.value, **readable(trial.params)}
+        rows.append(row | {key: attributes[key] for key in (*_COLUMNS, *optimizers_own, "error") if key in attributes})
     _write(path, rows, ["number", "state", "value"])
 
 
@@ -26,7 +28,7 @@ def write_curves(path: Path, trials: Sequence[FrozenTrial]) -> None:
     rows = [
         {"number": trial.number, "epoch": epoch, **dict(zip(curves, point, strict=True))}
         for trial in trials
-        if (curves := trial.user_attrs.get("curves"))
+        if (curves := TrialRecord.read(trial.user_attrs).curves)
         for epoch, point in enumerate(zip(*curves.values(), strict=True), 1)
     ]
     _write(path, rows, ["number", "epoch"])

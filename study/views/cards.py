@@ -14,7 +14,7 @@ from sqlalchemy import column, delete, insert, table
 
 from study.analysis import analyse
 from study.views.effect_figures import PANELS
-from study.views.gallery import draw_figures
+from study.views.figures import draw_figures
 from study.views.index_figures import findings_figure
 from study.views.style import Figure
 

@@ -12,7 +12,7 @@ from plotly.offline import get_plotlyjs
 
 from study.analysis import Index, analyse
 from study.analysis.summary import Details
-from study.views.gallery import draw_figures
+from study.views.figures import draw_figures
 from study.views.style import Figure
 
 LEADING_ATTRIBUTES = ("definition", "space", "budget", "versions")

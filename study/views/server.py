@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 from waitress import wasyncore
 
 from study.analysis import TooFewTrialsError, sensitivity
-from study.errors import InputError
+from study.config.errors import InputError
 from study.views.cards import OURS
 from study.views.guard import guarded, is_loopback
 from study.views.style import plain

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from objectives.spaces import Range, other_form
 from study.analysis.axes import Axis, number
 
 Figure = dict[str, Any]
@@ -103,12 +104,16 @@ def parameter_axis(parameter: Axis, most_ticks: int = 4, **settings: Any) -> dic
         positions: Sequence[float] = parameter.nodes[:: math.ceil(len(parameter.nodes) / 12)].tolist()
         texts = [plain(parameter.text(position), 14) for position in positions]
     else:
-        values = _round_values(parameter.low, parameter.high, parameter.log, most_ticks)
-        values = [value for value in values if not parameter.integer or value == round(value)]
+        span = parameter.domain
+        assert isinstance(span, Range)
+        values = _round_values(span.low, span.high, span.log, most_ticks)
+        values = [value for value in values if not span.integer or value == round(value)]
         positions = [parameter.position(value) for value in values]
-        texts = [_tick(round(1 - value, 12) if parameter.complement else value) for value in values]
-    span = [1.03, -0.03] if parameter.complement else [-0.03, 1.03]
-    return axis(plain(parameter.label, 28), tickvals=rounded(positions), ticktext=texts, range=span, **settings)
+        texts = [
+            _tick(round(other_form(parameter.name, value), 12) if parameter.complement else value) for value in values
+        ]
+    ends = [1.03, -0.03] if parameter.complement else [-0.03, 1.03]
+    return axis(plain(parameter.label, 28), tickvals=rounded(positions), ticktext=texts, range=ends, **settings)
 
 
 def band(x: Sequence[Any], low: Iterable[float], high: Iterable[float], colour: str, digits: int = 4) -> dict[str, Any]:

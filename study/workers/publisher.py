@@ -6,19 +6,19 @@ import sys
 import warnings
 
 from objectives.errors import describe
-from storage import studies, trials
 from storage.database import Database
 from storage.errors import Unavailable
-from storage.studies import StoredStudy
-from storage.trials import COUNTED
-from study.catalogue import load
-from study.pruning import Pruner
+from study.records.finding import load
+from study.records.progress import read_progress
+from study.records.studies import OurStudy, Pruning, reread, update
+from study.records.trials import SEARCH, count, read_history
+from study.search.pruning import Pruner
 from study.workers.stopping import SIGNALS, end_with_parent
 
 FINAL_WAIT_SECONDS = 120
 
 
-def run_publisher(database: Database, study: StoredStudy, prune: bool, final: bool) -> None:
+def run_publisher(database: Database, study: OurStudy, prune: bool, final: bool) -> None:
     for number in SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
@@ -35,27 +35,25 @@ def run_publisher(database: Database, study: StoredStudy, prune: bool, final: bo
     os._exit(0)
 
 
-def _publish(database: Database, study: StoredStudy, prune: bool) -> None:
+def _publish(database: Database, study: OurStudy, prune: bool) -> None:
     with database.reading() as connection:
-        history = trials.read_states(connection, study)
-        finished = sum(trial.state in COUNTED for trial in history)
-        if finished == studies.reread(connection, study).attrs.get("analysed_trials", 0):
+        finished = read_progress(connection, study).finished
+        if finished == reread(connection, study).record.analysed_trials:
             return
-        trials.fill(connection, history, ["phase"])
+        history = read_history(connection, study)
 
-    def store(attrs: dict[str, object]) -> None:
+    def store(**changes: object) -> None:
         with database.writing() as connection:
-            studies.check_exists(connection, study)
-            studies.set_attrs(connection, study, attrs)
+            update(connection, study, **changes)
 
-    if prune and any(trial.attrs.get("phase") == "search" for trial in history):
-        pruner = Pruner(study.attrs["definition"])
+    if prune and any(trial.record.phase == SEARCH for trial in history):
+        pruner = Pruner(study.record)
         pruner.learn(history)
-        decision = {"summary": pruner.summary(sum(t.state == "PRUNED" for t in history)), "epochs": [*pruner.forecasts]}
-        database.patiently(lambda: store({"pruning": decision}), lambda _: None, seconds=30)
+        decision = Pruning(summary=pruner.summary(count(history, ("PRUNED",))), epochs=[*pruner.forecasts])
+        database.patiently(lambda: store(pruning=decision), lambda _: None, seconds=30)
 
     from study.views.cards import publish
 
     with warnings.catch_warnings(action="ignore"):
         publish(*load(database, [study]))
-    database.patiently(lambda: store({"analysed_trials": finished}), lambda _: None, seconds=30)
+    database.patiently(lambda: store(analysed_trials=finished), lambda _: None, seconds=30)

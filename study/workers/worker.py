@@ -17,18 +17,19 @@ from objectives.errors import describe
 from objectives.training.hardware import place_data, total_memory, tune_process
 from storage import leases
 from storage.errors import StorageError
-from storage.ledger import Ledger
-from study.errors import LaunchError
-from study.workers.job import Job, Seat
-from study.workers.shift import Shift
+from storage.trial_queue import TrialQueue
+from study.planning.job import Job, Placement
+from study.records.trials import CLAIM
+from study.workers.errors import LaunchError
 from study.workers.stopping import Stop, Stopped, end_with_parent, kill_family
+from study.workers.trial_loop import TrialLoop
 
 FINISHED, FAILED, STOPPED = 0, 1, 75  # exit statuses
 NOTICE, FATAL = "notice", "fatal"
 _KEPT_NUMBERS = 50_000_000  # of weights and activations: a smaller pack is kept while the worker serves another study
 
 
-def run_worker(job: Job, seat: Seat, launcher: Connection) -> None:
+def run_worker(job: Job, placement: Placement, launcher: Connection) -> None:
     def tell(kind: str, text: str) -> None:
         with suppress(OSError):
             launcher.send((kind, text))
@@ -37,7 +38,7 @@ def run_worker(job: Job, seat: Seat, launcher: Connection) -> None:
     with stop.listening():
         end_with_parent()
         try:
-            _serve(job, seat, stop, lambda text: tell(NOTICE, text))
+            _serve(job, placement, stop, lambda text: tell(NOTICE, text))
         except Stopped:
             status = STOPPED
         except (LaunchError, StorageError) as error:
@@ -52,48 +53,56 @@ def run_worker(job: Job, seat: Seat, launcher: Connection) -> None:
         os._exit(status)  # an orderly exit of torch takes a second
 
 
-def _serve(job: Job, seat: Seat, stop: Stop, notice: Callable[[str], None]) -> None:
+def _serve(job: Job, placement: Placement, stop: Stop, notice: Callable[[str], None]) -> None:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    tune_process(seat.threads)
-    device = torch.device(seat.device)
+    tune_process(placement.threads)
+    device = torch.device(placement.device)
     data = job.data if isinstance(job.data, Data) else Data.load(job.data)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        data = place_data(data, device, total_memory(seat.device) // (3 * seat.sharing))
+        data = place_data(data, device, total_memory(placement.device) // (3 * placement.sharing))
     database = job.database
-    me = leases.Worker.this_process(seat.device, [assignment.study.uid for assignment in job.assignments])
-    shifts = [
-        Shift(job, assignment, Ledger(database, assignment.study, me, job.lease_seconds), data, device, stop, notice)
-        for assignment in job.assignments
+    me = leases.Worker.this_process(placement.device, [study_job.study.uid for study_job in job.study_jobs])
+    loops = [
+        TrialLoop(
+            job,
+            study_job,
+            TrialQueue(database, study_job.study, me, job.lease_seconds, CLAIM),
+            data,
+            device,
+            stop,
+            notice,
+        )
+        for study_job in job.study_jobs
     ]
-    first = seat.index % len(shifts)
+    first = placement.index % len(loops)
     leaving = threading.Event()
-    shifts[0].patiently(lambda: _renew(job, me))
+    loops[0].patiently(lambda: _renew(job, me))
     heart = threading.Thread(target=_beat, args=(job, me, leaving), daemon=True)
     heart.start()
     try:
-        _take_turns(job, shifts[first:] + shifts[:first], stop)
+        _take_turns(job, loops[first:] + loops[:first], stop)
     finally:
         with suppress(StorageError):  # the leases then run out, and the last checkpoints stand
-            for shift in shifts:
-                if shift.held or shift.news.endings:
-                    database.patiently(shift.hand_back, notice, seconds=3)
+            for loop in loops:
+                if loop.held or loop.results.endings:
+                    database.patiently(loop.hand_back, notice, seconds=3)
             leaving.set()
             heart.join(1)
             with database.writing() as connection:
                 leases.retire(database, connection, me)
 
 
-def _take_turns(job: Job, shifts: list[Shift], stop: Stop) -> None:
+def _take_turns(job: Job, loops: list[TrialLoop], stop: Stop) -> None:
     pause, numbers = 0.05, job.task.traits.n_weights + job.task.traits.activations * job.task.batch_size
     while True:
-        if shift := next((shift for shift in shifts if not shift.is_done() and shift.has_work()), None):
-            for other in shifts:
-                if other is not shift and other.pack and other.width * numbers > _KEPT_NUMBERS:
+        if loop := next((loop for loop in loops if not loop.is_done() and loop.has_work()), None):
+            for other in loops:
+                if other is not loop and other.pack and other.width * numbers > _KEPT_NUMBERS:
                     other.drop_pack()
-            shift.work()
+            loop.work()
             pause = 0.05
-        elif all(shift.is_done() for shift in shifts):
+        elif all(loop.is_done() for loop in loops):
             return
         else:
             with stop.interruptible():

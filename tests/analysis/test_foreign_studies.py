@@ -11,7 +11,7 @@ from optuna.distributions import FloatDistribution as Float
 from optuna.trial import TrialState, create_trial
 
 from study.analysis import TooFewTrialsError, analyse, sensitivity
-from study.errors import InputError
+from study.config.errors import InputError
 from tests.analysis.studies import random_study
 
 

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 
+from objectives.spaces import Choices, Range
 from study.analysis.axes import Axis
-from study.analysis.kernel import Kernel, bases_at, misfit, node_basis
+from study.analysis.surrogate.kernel import Kernel, bases_at, misfit, node_basis
 
-AXES = [Axis("x"), Axis("n", 2, 16, log=True, step=1, integer=True), Axis("kind", choices=("a", "b", "c"))]
+AXES = [Axis("x", Range(0, 1, log=False)), Axis("n", Range(2, 16, integer=True)), Axis("kind", Choices(tuple("abc")))]
 
 
 @pytest.mark.parametrize("axis", AXES)

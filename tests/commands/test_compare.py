@@ -9,32 +9,32 @@ from hypothesis import strategies as st
 from optuna_dashboard._custom_plot_data import get_plotly_graph_objects
 from scipy import stats
 
+from objectives.metrics import LOSS, METRICS
 from storage.trials import Trial
 from study.comparison.statistics import LEVEL, expected_best
-from study.comparison.verdict import TEST_METRICS, Entry, Verdict
+from study.comparison.verdict import Entry, Verdict
+from study.records.studies import Comparison
+from study.records.trials import TrialRecord
 from tests.launches import ROOT, USER_CODE, load, states
 from tests.objectives.packs import digits
+from tests.searches import make_record
 
 TASK = ("--epochs", 2, "--batch-size", 256, "--weight-decay", 0.001)
 FEW = ("--seeds", 3, "--top", 2, "--selection-seeds", 2)
 
 
 def verdict_of(accuracies, losses):
-    entries = [
-        Entry(
-            name,
-            True,
-            "",
-            {},
-            [Trial(0, 0, "", attrs=dict(zip(TEST_METRICS, pair, strict=True))) for pair in zip(a, b, strict=True)],
-        )
-        for name, a, b in zip(("sgd", "sgd-sa", "sgd-g2", "adam", "momentum"), accuracies, losses, strict=False)
-    ]
-    return Verdict("", {}, 1, 360, "sgd", entries, {})
+    def runs(*figures):
+        return [Trial(0, 0, "", TrialRecord(test_accuracy=a, test_loss=b)) for a, b in zip(*figures, strict=True)]
+
+    names = ("sgd", "sgd-sa", "sgd-g2", "adam", "momentum")
+    entries = [Entry(name, True, "", {}, runs(a, b)) for name, a, b in zip(names, accuracies, losses, strict=False)]
+    comparison = Comparison(budget=1, seeds=len(losses[0]), test_examples=360, reference="sgd", choices={})
+    return Verdict("", make_record().definition, comparison, entries)
 
 
 def any_clear(verdict):
-    return any(verdict.difference(entry, metric).sign for entry in verdict.entries[1:] for metric in TEST_METRICS)
+    return any(verdict.difference(entry, metric).sign for entry in verdict.entries[1:] for metric in METRICS.values())
 
 
 @pytest.mark.parametrize(("optimizers", "seeds"), [(2, 2), (2, 10), (5, 10)])
@@ -54,7 +54,7 @@ def test_identical_optimizers_are_called_different_no_more_often_than_the_level(
 def test_a_difference_is_a_corrected_paired_t_interval():
     accuracies, losses = np.random.default_rng(1).random((2, 3, 8))
     verdict = verdict_of(accuracies, losses)
-    found, expected = verdict.difference(verdict.entries[2], "test_loss"), stats.ttest_rel(losses[2], losses[0])
+    found, expected = verdict.difference(verdict.entries[2], LOSS), stats.ttest_rel(losses[2], losses[0])
     assert (found.mean - found.half_width, found.mean + found.half_width) == pytest.approx(
         expected.confidence_interval(1 - LEVEL / 4)
     )

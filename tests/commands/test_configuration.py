@@ -5,8 +5,8 @@ import pytest
 
 from objectives.spaces import NamedSets, Range
 from study.__main__ import COMMANDS
-from study.config.flags import parse
-from study.errors import InputError
+from study.cli.flags import parse
+from study.config.errors import InputError
 
 CLEAN = """n_trials = 30
 optimizer = ["sgd-sa", "sgd-g2"]
@@ -93,6 +93,7 @@ def test_a_time_limit_has_the_usual_forms(read, text, seconds):
         ("[space.sgd-sa]\nrates = []", "space.sgd-sa.rates must be a list of 1 to 64"),
         ("[space.sgd-sa]\nrates = { a = [0.1], b = [] }", "space.sgd-sa.rates.b"),
         ("[space.sgd-sa]\nrates = [0.1]\nlr_max = 1", "lr_max cannot be given too"),
+        ("[space.sgd-sa]\nrates = [0.1]\nlr-max = 1", "lr-max cannot be given too"),
         ("[space.sgd-sa]\nn_rates = [2, 65]", "n_rates.high must be a whole number from 1 to 64"),
         ("[space.sgd-g2]\nbeta = [0.9, 0.5]", r"beta: low \(0.9\) is above"),
         ("[space.adam]\nweight_decay = [0, 1]", "weight_decay: a log range cannot touch 0"),
@@ -110,9 +111,9 @@ import contextlib, importlib, sys
 for name in {COMMANDS}:
     with contextlib.suppress(SystemExit):
         importlib.import_module("study." + name).main(["--help"])
-import study.overview
+import study.cli.overview
 assert "optuna" not in sys.modules
-import study.write_up, study.views.server, study.exporting.folder
+import study.views.full_report, study.views.server, study.exporting.folder
 assert "torch" not in sys.modules
 """
     shown = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout

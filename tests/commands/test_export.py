@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch.nn.functional import cross_entropy
 
-from objectives.spaces import METHODS
+from objectives.optimizers.table import OPTIMIZERS
 from tests import user_code
 from tests.launches import ROOT, USER_CODE, load
 from tests.objectives.packs import digits
@@ -27,13 +27,13 @@ def test_an_export_holds_the_trials_the_weights_and_optimizers_that_run(command,
         "--name",
         "a",
         "--optimizer",
-        ",".join(METHODS),
+        ",".join(OPTIMIZERS),
         "--n-trials",
         2,
         *task,
     )
     command("export", "--storage", url, "--out", "out")
-    for optimizer in METHODS:
+    for optimizer in OPTIMIZERS:
         folder, study = tmp_path / "out" / optimizer, load(url, f"a-{optimizer}")
         trials, curves = (
             list(csv.DictReader((folder / f"{n}.csv").read_text().splitlines())) for n in ("trials", "curves")

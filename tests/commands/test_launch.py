@@ -9,7 +9,7 @@ from optuna_dashboard._custom_plot_data import get_plotly_graph_objects
 
 from objectives.training.hardware import find_devices
 from study.config.settings import Settings
-from study.preparation import Prepared
+from study.planning.plan import Plan
 from study.workers import children, supervisor
 from tests.launches import USER_CODE, leftovers, load, states
 from tests.objectives.packs import digits, make_task
@@ -176,6 +176,11 @@ def test_a_foreign_study_is_left_alone_and_can_be_reported_on(command, sqlite_ur
     optuna.create_study(storage=sqlite_url, study_name=SA).optimize(lambda t: t.suggest_float("<b>", 0, 1), 20)
     command("report")
     assert "&lt;b&gt;" in (tmp_path / "report.html").read_text()
+    foreign = load(sqlite_url, SA)
+    foreign.set_user_attr("uid", 7)
+    foreign.set_user_attr("definition", "of my own")
+    command("report")
+    assert "no studies of ours" in command("status", status=2).err
     assert "another program" in command("launch", *QUICK, status=2).err and len(states(sqlite_url, SA)) == 20
 
 
@@ -183,7 +188,7 @@ def test_workers_spread_over_the_visible_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
 
     def devices(**settings):
-        prepared = Prepared(Settings(**settings), make_task(), digits(), find_devices(settings.get("device", "auto")))
-        return [seat.device[-1] for seat in prepared.job(None, [], 100).seats]
+        plan = Plan(Settings(**settings), make_task(), digits(), find_devices(settings.get("device", "auto")))
+        return [placement.device[-1] for placement in plan.job(None, [], 100).placements]
 
     assert devices() == list("012") and devices(workers=5) == list("01201") and devices(device="cuda:1") == ["1"]

@@ -7,10 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from objectives.spaces import METHODS, Range, Space
+from objectives.optimizers.table import OPTIMIZERS
+from objectives.spaces import Range, Space
 from storage.trials import Trial
-from study.pruning import Pruner
-from study.sampling import Search, default_survey
+from study.records.trials import TrialRecord
+from study.search.pruning import Pruner
+from study.search.sampling import default_survey
+from tests.searches import make_record, make_search
 
 PLANE = Space({"x": Range(0, 1, log=False), "y": Range(1e-4, 1)})
 
@@ -20,22 +23,24 @@ def run(search, value, at_once=8):
     while not search.is_done(history):
         history += search.propose(history, count) if (count := min(at_once, search.room(history))) else []
         running = [trial for trial in history if trial.state == "RUNNING"]
-        most = max(most, sum(trial.attrs["phase"] == "search" for trial in running))
+        most = max(most, sum(trial.record.phase == "search" for trial in running))
         running[0].state, running[0].value = "COMPLETE", value(running[0].params)
     return history, most
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(1, 20))
 def test_the_survey_is_a_sobol_net_however_it_is_claimed(seed, at_once):
-    history, _ = run(Search(PLANE, 16, 16, seed), lambda _: 0, at_once)
+    history, _ = run(make_search(PLANE, 16, 16, seed), lambda _: 0, at_once)
     cells = {(int(4 * t.params["x"]), int(math.log10(t.params["y"]) + 4)) for t in history}
     assert len(history) == len(cells) == 16
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_tpe_closes_in_with_a_quarter_of_the_search_in_flight(sign):
-    history, most = run(Search(PLANE, 100, 40, 0, minimize=sign > 0), lambda p: sign * abs(p["x"] - 0.8))
-    assert [trial.attrs["phase"] for trial in history] == ["survey"] * 40 + ["search"] * 60 and most == 15
+    history, most = run(
+        make_search(PLANE, 100, 40, 0, metric="loss" if sign > 0 else "accuracy"), lambda p: sign * abs(p["x"] - 0.8)
+    )
+    assert [trial.record.phase for trial in history] == ["survey"] * 40 + ["search"] * 60 and most == 15
     assert np.median([abs(trial.value) for trial in history[40:]]) < 0.6 * np.median(
         [abs(t.value) for t in history[:40]]
     )
@@ -47,15 +52,18 @@ def test_the_default_survey_is_about_half_and_fewer_for_a_small_space():
 
 
 def test_h_is_geometric_and_beta_is_the_complement():
+    annealing, adaptive = OPTIMIZERS["sgd-sa"], OPTIMIZERS["sgd-g2"]
     params = {"t0": 1, "alpha": 0.5, "lr_max": 0.8, "lr_span": 8, "n_rates": 4}
-    assert METHODS["sgd-sa"].space.hyperparameters(params)["learning_rates"] == pytest.approx([0.1, 0.2, 0.4, 0.8])
-    assert METHODS["sgd-g2"].space.hyperparameters({"one_minus_beta": 0.25, "h0": 1})["beta"] == 0.75
+    assert annealing.hyperparameters(annealing.space, params)["learning_rates"] == pytest.approx([0.1, 0.2, 0.4, 0.8])
+    assert adaptive.hyperparameters(adaptive.space, {"one_minus_beta": 0.25, "h0": 1})["beta"] == 0.75
 
 
 def pruner_after(curves, metric="loss", phase="survey"):
     better, guess = (min, 9) if metric == "loss" else (max, 0)
-    pruner = Pruner({"epochs": len(curves[0]), "guess": guess, "metric": metric})
-    pruner.learn([Trial(0, 0, "COMPLETE", {}, {"phase": phase}, better(c), dict(enumerate(c, 1))) for c in curves])
+    pruner = Pruner(make_record(epochs=len(curves[0]), guess=guess, metric=metric))
+    pruner.learn(
+        [Trial(0, 0, "COMPLETE", TrialRecord(phase=phase), {}, better(c), dict(enumerate(c, 1))) for c in curves]
+    )
     return pruner
 
 

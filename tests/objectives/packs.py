@@ -6,10 +6,10 @@ from functools import cache
 import torch
 
 from objectives.data import load_data
-from objectives.models import Blueprint
-from objectives.optimizers import RULES
+from objectives.models import ModelSpec
+from objectives.optimizers.table import OPTIMIZERS
 from objectives.training.hardware import place_data
-from objectives.training.pack import Pack
+from objectives.training.packed.pack import Pack
 from objectives.training.probe import probe
 from objectives.training.run import Run
 from objectives.training.task import Task
@@ -27,8 +27,8 @@ digits = cache(lambda: load_data("digits", test=True))
 
 
 def make_task(model="mlp", width=None, **changes):
-    blueprint = Blueprint(model, digits().shape, 10, width)
-    task = Task(blueprint, probe(blueprint, digits(), changes.get("loss")), epochs=3, batch_size=128)
+    model_spec = ModelSpec(model, digits().shape, 10, width)
+    task = Task(model_spec, probe(model_spec, digits(), changes.get("loss")), epochs=3, batch_size=128)
     return replace(task, **changes)
 
 
@@ -38,7 +38,7 @@ def make_pack(task, optimizer, width, device="cpu", settings=None):
 
 
 def admit(pack, seed, settings=None):
-    run = Run(pack.task, RULES[pack.optimizer], (seed,), settings or SETTINGS[pack.optimizer])
+    run = Run(pack.task, OPTIMIZERS[pack.optimizer].rule, (seed,), settings or SETTINGS[pack.optimizer])
     pack.admit(run)
     return run
 
@@ -61,5 +61,5 @@ def resumes_exactly(pack):
     advance(pack, 2)
     for run in resumed:
         pack.release(run)
-        assert run.attributes() == whole.attributes()
+        assert (run.curves, run.figures()) == (whole.curves, whole.figures())
         assert torch.equal(run.best["weights"], whole.best["weights"])

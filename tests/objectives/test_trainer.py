@@ -9,12 +9,12 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from objectives.errors import ModelError, TaskError
-from objectives.optimizers import RULES, SGDG2, SRK
+from objectives.optimizers import OPTIMIZERS, SGDG2, SRK
+from objectives.optimizers.entry import milestones
 from objectives.randomness import draw_epoch, initial_seed, seeded
-from objectives.spaces import METHODS, milestones
 from objectives.training import strategy
 from objectives.training.augmentation import crop_and_flip
-from objectives.training.dropout import KeyedDropout, Keys
+from objectives.training.packed.dropout import KeyedDropout, Keys
 from objectives.training.probe import runs_in_bfloat16
 from objectives.training.run import Run
 from tests import user_code
@@ -34,7 +34,7 @@ def normalised(x):
 
 
 def test_every_optimizer_has_a_rule_and_a_space():
-    assert RULES.keys() == METHODS.keys() == SETTINGS.keys()
+    assert OPTIMIZERS.keys() == SETTINGS.keys() and all(entry.rule for entry in OPTIMIZERS.values())
 
 
 @pytest.mark.parametrize("optimizer", REFERENCES)
@@ -77,7 +77,7 @@ def test_the_trainer_matches_a_plain_loop(optimizer):
 
 @pytest.mark.parametrize(
     ("optimizer", "model", "width"),
-    [*((name, user_code.Everything, None) for name in RULES), ("sgd-sa", "vgg16", 2), ("sgd", "resnet34", 2)],
+    [*((name, user_code.Everything, None) for name in OPTIMIZERS), ("sgd-sa", "vgg16", 2), ("sgd", "resnet34", 2)],
 )
 def test_a_trial_in_a_refilled_pack_draws_and_trains_as_it_does_alone(optimizer, model, width):
     task = make_task(model, width, precision="float64", augment=True, batch_size=350)
@@ -100,7 +100,7 @@ def test_sgd_sa_that_accepts_everything_is_the_random_rate_ablation():
     for pack in packs:
         advance(pack, 2)
     assert torch.equal(runs[0].state["weights"], runs[1].state["weights"])
-    assert runs[0].curves["temperature"] == [1e30, 5e29] and runs[0].attributes()["acceptance_by_rate"] == [1, 1]
+    assert runs[0].curves["temperature"] == [1e30, 5e29] and runs[0].figures()["acceptance_by_rate"] == [1, 1]
 
 
 @pytest.mark.parametrize("model", ["mlp", "cnn", user_code.Everything])
@@ -154,7 +154,7 @@ def test_a_checkpoint_resumes_bit_for_bit_in_any_place(model, optimizer):
     resumes_exactly(make_pack(make_task(model, batch_size=100), optimizer, 5))
 
 
-@pytest.mark.parametrize("optimizer", RULES)
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("width", [1, 2])
 def test_an_epoch_never_waits_for_the_device(optimizer, width):
     # A meta tensor has no values, so reading one back raises.
@@ -210,7 +210,7 @@ def test_bfloat16_stays_close_to_float32(width):
 @pytest.mark.parametrize("width", [1, 2])
 def test_a_trial_trained_in_bfloat16_records_the_loss_of_its_plain_model(width):
     pack = make_pack(make_task("cnn", precision="bfloat16"), "sgd-g2", width)
-    run, model, (x, y) = admit(pack, 1), pack.task.blueprint.build().eval(), digits().valid
+    run, model, (x, y) = admit(pack, 1), pack.task.model_spec.build().eval(), digits().valid
     advance(pack, 3)
     model.load_state_dict(pack.network.state_dict(run.best))
     loss = nn.functional.cross_entropy(model((x - digits().mean) / digits().std), y)
@@ -220,7 +220,7 @@ def test_a_trial_trained_in_bfloat16_records_the_loss_of_its_plain_model(width):
 def test_bfloat16_is_tried_before_it_is_chosen():
     for model, runs in ((user_code.Attends, True), (user_code.NeedsFloat32, False)):
         task = make_task(model)
-        assert runs_in_bfloat16(task.blueprint, digits(), task.traits) == runs
+        assert runs_in_bfloat16(task.model_spec, digits(), task.traits) == runs
 
 
 def test_a_model_with_its_own_random_numbers_runs_alone_and_repeats_them():
@@ -260,7 +260,7 @@ def test_the_users_loss_drives_the_steps_and_the_value():
     pack = make_pack(make_task(loss=user_code.smoothed, precision="float64"), "sgd-sa", 2)
     run = admit(pack, 1)
     advance(pack, 3)
-    model = pack.task.blueprint.build().double()
+    model = pack.task.model_spec.build().double()
     model.load_state_dict(pack.network.state_dict(run.best))
     assert run.value == pytest.approx(user_code.smoothed(model(normalised(digits().valid.x)), digits().valid.y).item())
     assert min(run.curves["train_loss"]) > 0.86  # the entropy of the smoothed labels

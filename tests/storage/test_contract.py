@@ -13,11 +13,12 @@ from objectives.spaces import NamedSets, Range, Space
 from storage import blobs, leases, schema, studies, tables, trials
 from storage.database import Database
 from storage.errors import BadStorage, Damaged, StorageError
-from storage.ledger import Ledger, News
+from storage.trial_queue import Results, TrialQueue
 from storage.trials import Ending
 from storage.urls import parse_url, shown
-from study.sampling import Search
+from study.records.trials import CLAIM, TrialRecord
 from tests.launches import leftovers, load, states
+from tests.searches import make_search
 
 SPACE = Space({"t0": Range(1e-3, 1), "n": Range(1, 9, integer=True), "rates": NamedSets({"a": [1], "b'; --": [2]})})
 
@@ -35,37 +36,41 @@ def study(database):
         return studies.create(connection, "ours", True, {"definition": {}})
 
 
-def new_ledger(database, study, seconds=60):
-    return Ledger(database, study, leases.Worker.this_process("cpu", [study.uid]), seconds)
+def new_queue(database, study, seconds=60):
+    return TrialQueue(database, study, leases.Worker.this_process("cpu", [study.uid]), seconds, CLAIM)
 
 
 def search(n_trials=4):
-    return Search(SPACE, n_trials, survey=n_trials, seed=0)
+    return make_search(SPACE, n_trials, survey=n_trials, seed=0, optimizer="random-rate")
 
 
 def ended(**values):
     numbers = {int(key[1:]): value for key, value in values.items()}
-    endings = {number: Ending("COMPLETE", value, {}) for number, value in numbers.items()}
-    return News({}, endings, {number: lambda value=value: str(value).encode() for number, value in numbers.items()})
+    endings = {number: Ending("COMPLETE", value, TrialRecord()) for number, value in numbers.items()}
+    return Results({}, endings, {number: lambda value=value: str(value).encode() for number, value in numbers.items()})
 
 
 def test_bulk_writes_equal_optunas_own(url, database, study):
-    ledger, source = new_ledger(database, study), search()
-    new = ledger.exchange(News(), (), 4, source).new
-    ledger.exchange(News({0: {1: 0.9}, 3: {1: 0.7}}), {0, 1, 2, 3}, 0, source)
+    queue, source = new_queue(database, study), search()
+    new = queue.exchange(Results(), (), 4, source).new
+    queue.exchange(Results({0: {1: 0.9}, 3: {1: 0.7}}), {0, 1, 2, 3}, 0, source)
     curves = {0: {1: 0.9, 2: 0.5}, 1: {1: 2.0}, 2: {}, 3: {1: 0.7}}
-    endings = {0: Ending("COMPLETE", 0.5, {"é": [1, None]}), 1: Ending("PRUNED", 2.0, {}), 2: Ending("FAIL", None, {})}
-    ledger.exchange(News(curves, endings), {3}, 0, source)
+    endings = {
+        0: Ending("COMPLETE", 0.5, TrialRecord(é=[1, None])),
+        1: Ending("PRUNED", 2.0, TrialRecord()),
+        2: Ending("FAIL", None, TrialRecord()),
+    }
+    queue.exchange(Results(curves, endings), {3}, 0, source)
 
     ours, stock = load(url, "ours"), optuna.create_study(storage=database.for_optuna(), study_name="stock")
     for claimed, stored in zip(new, ours.trials, strict=True):
         stock.sampler = optuna.samplers.PartialFixedSampler(stored.params, optuna.samplers.RandomSampler())
         trial, ending = stock.ask(), endings.get(claimed.number)
-        assert trial.suggest_float("t0", 1e-3, 1, log=True) == claimed.attrs["hyperparameters"]["t0"]
-        assert trial.suggest_int("n", 1, 9, log=True) == claimed.attrs["hyperparameters"]["n"]
+        assert trial.suggest_float("t0", 1e-3, 1, log=True) == claimed.record.hyperparameters["t0"]
+        assert trial.suggest_int("n", 1, 9, log=True) == claimed.record.hyperparameters["n"]
         rates = SPACE.tuned["rates"].sets[trial.suggest_categorical("rates", ["a", "b'; --"])]
-        assert rates == claimed.attrs["learning_rates"]
-        for key, value in (claimed.attrs | (ending.attrs if ending else {})).items():
+        assert rates == claimed.record.learning_rates
+        for key, value in (claimed.record.attributes() | (ending.record.attributes() if ending else {})).items():
             trial.set_user_attr(key, value)
         for epoch, value in curves[claimed.number].items():
             trial.report(value, epoch)
@@ -95,19 +100,19 @@ def test_a_database_from_a_newer_release_is_refused(database):
 
 
 def test_an_exchange_may_be_repeated_after_its_reply_is_lost(url, database, study):
-    ledger, source = new_ledger(database, study), search(3)
-    first = ledger.exchange(News(), (), 2, source).new
-    assert [t.params for t in ledger.exchange(News(), (), 2, source).adopted] == [t.params for t in first]
-    replies = [ledger.exchange(ended(n0=1.0), {1}, 1, source) for _ in range(2)]
+    queue, source = new_queue(database, study), search(3)
+    first = queue.exchange(Results(), (), 2, source).new
+    assert [t.params for t in queue.exchange(Results(), (), 2, source).adopted] == [t.params for t in first]
+    replies = [queue.exchange(ended(n0=1.0), {1}, 1, source) for _ in range(2)]
     assert [trial.number for trial in replies[0].new + replies[1].adopted] == [2, 2]
     assert states(url, "ours") == ["COMPLETE", "RUNNING", "RUNNING"]
 
 
 def test_a_worker_that_lost_its_lease_writes_nothing(url, database, study):
-    sleeper, other, source = new_ledger(database, study, seconds=-1), new_ledger(database, study), search(2)
-    sleeper.exchange(News(), (), 2, source)
+    sleeper, other, source = new_queue(database, study, seconds=-1), new_queue(database, study), search(2)
+    sleeper.exchange(Results(), (), 2, source)
     sleeper.save_checkpoint(0, b"early")
-    assert len(other.exchange(News(), (), 2, source).adopted) == 2
+    assert len(other.exchange(Results(), (), 2, source).adopted) == 2
     sleeper.save_checkpoint(0, b"late")
     assert other.load_checkpoint(0) == b"early"
     assert sleeper.exchange(ended(n0=0.1), {1}, 1, source).lost == {1}
@@ -116,18 +121,18 @@ def test_a_worker_that_lost_its_lease_writes_nothing(url, database, study):
 
 
 def test_after_an_outage_nobody_is_declared_lost_for_one_lease(database, study):
-    new_ledger(database, study, seconds=-1).exchange(News(), (), 1, search(1))
+    new_queue(database, study, seconds=-1).exchange(Results(), (), 1, search(1))
     database.last_outage = time.monotonic()
-    assert not new_ledger(database, study).has_work(search(1))
+    assert not new_queue(database, study).has_work(search(1))
     database.last_outage -= 61
-    assert new_ledger(database, study).has_work(search(1))
+    assert new_queue(database, study).has_work(search(1))
 
 
 def test_only_the_best_trials_weights_are_kept(database, study):
-    ledger, source = new_ledger(database, study), search()
-    ledger.exchange(News(), (), 4, source)
-    for news in (ended(n3=0.5), ended(n0=0.4, n1=0.3), ended(n2=0.6)):
-        ledger.exchange(news, (), 0, source)
+    queue, source = new_queue(database, study), search()
+    queue.exchange(Results(), (), 4, source)
+    for results in (ended(n3=0.5), ended(n0=0.4, n1=0.3), ended(n2=0.6)):
+        queue.exchange(results, (), 0, source)
     with database.reading() as connection:
         assert connection.execute(sa.select(tables.blobs.c.number, tables.blobs.c.content)).all() == [(1, b"0.3")]
 
@@ -143,18 +148,18 @@ def test_a_blob_of_many_parts_comes_back_whole_or_not_at_all(database, study):
 
 
 def test_a_study_deleted_and_created_again_inherits_nothing(url, database, study):
-    old, source = new_ledger(database, study), search()
-    old.exchange(News(), (), 1, source)
+    old, source = new_queue(database, study), search()
+    old.exchange(Results(), (), 1, source)
     old.save_checkpoint(0, b"stale")
     optuna.delete_study(study_name="ours", storage=database.for_optuna())
     with database.writing() as connection:
         if database.is_sqlite:  # as if written during the deletion, which PostgreSQL's foreign keys would not allow
             trials.create(connection, study, source.propose([], 1), source.distributions)
-        studies.tidy(connection)
+        studies.tidy(connection, [])
         again = studies.create(connection, "ours", True, {"definition": {}})
     with pytest.raises(StorageError, match="was deleted"):
         old.exchange(ended(n0=0.1), (), 1, source)
-    assert not leftovers(url) and new_ledger(database, again).load_checkpoint(0) is None and not states(url, "ours")
+    assert not leftovers(url) and new_queue(database, again).load_checkpoint(0) is None and not states(url, "ours")
 
 
 @pytest.mark.parametrize(

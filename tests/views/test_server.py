@@ -8,7 +8,7 @@ import optuna
 import pytest
 
 from study.analysis import sensitivity
-from study.errors import InputError
+from study.config.errors import InputError
 from study.views.cards import publish, save_figures
 from study.views.guard import guarded
 from study.views.server import build_app, serve

@@ -1,0 +1,1 @@
+"""The fast path: many trials as one vmapped, compiled function of flat weight vectors."""

@@ -1,0 +1,154 @@
+"""One worker's dealings with one study: it reports and claims trials in a single locked transaction.
+
+Every method may be repeated after a lost reply, and none writes to a trial that the worker no longer holds.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic, Protocol
+
+import sqlalchemy as sa
+
+from storage import blobs, leases, studies, trials
+from storage.database import Database
+from storage.leases import Worker
+from storage.studies import StoredStudy
+from storage.trials import UNFINISHED, Ending, R, Reader, Trial
+
+
+class TrialSource(Protocol[R]):
+    """Decides which trials are to exist."""
+
+    @property
+    def distributions(self) -> Mapping[str, str]:
+        """Of each parameter, in Optuna's JSON."""
+
+    def owns(self, trial: Trial[R]) -> bool:
+        """Whether this is one of its trials, which a worker may then adopt."""
+
+    def room(self, history: Sequence[Trial[R]]) -> int:
+        """How many new trials may start now."""
+
+    def propose(self, history: Sequence[Trial[R]], count: int) -> list[Trial[R]]:
+        """The next `count` trials, numbered on from the history."""
+
+
+@dataclass
+class Results(Generic[R]):
+    """What a worker has to tell, by trial number."""
+
+    points: dict[int, dict[int, float]] = field(default_factory=dict)  # for a trial that ends, its whole curve
+    endings: dict[int, Ending[R]] = field(default_factory=dict)
+    weights: dict[int, Callable[[], bytes]] = field(default_factory=dict)  # asked for only if the trial is the best
+
+
+@dataclass(frozen=True)
+class Claims(Generic[R]):
+    new: list[Trial[R]]
+    adopted: list[Trial[R]]  # begun before, so perhaps with a checkpoint
+    lost: set[int]  # held trials that others have taken over
+
+
+class TrialQueue(Generic[R]):
+    def __init__(
+        self, database: Database, study: StoredStudy, worker: Worker, lease_seconds: float, reader: Reader[R]
+    ) -> None:
+        self.reader = reader
+        self.database, self.study, self.worker, self.lease_seconds = database, study, worker, lease_seconds
+        self.history: list[Trial[R]] = []  # every trial, by number, as last seen
+        self._settled = 0  # the trials below this number are finished, and are not read again
+
+    def has_work(self, source: TrialSource[R]) -> bool:
+        """A look that takes no lock."""
+        with self.database.reading() as connection:
+            self._refresh(connection)
+            holders = leases.holders(connection, self.study)
+            return bool(source.room(self.history) or self._orphans(connection, source, holders, held=()))
+
+    def exchange(self, results: Results[R], held: Collection[int], wanted: int, source: TrialSource[R]) -> Claims[R]:
+        """Store the results, and claim up to `wanted` trials. `held` are the trials still being trained."""
+        with self.database.writing(lock=self.study.uid) as connection:
+            self._refresh(connection)
+            holders = leases.holders(connection, self.study)
+            mine = {number for number, worker in holders.items() if worker == self.worker.worker}
+            # The history takes in these changes only once they are committed.
+            history = list(self.history)
+            self._store(connection, results, mine, history)
+            adopted = self._orphans(connection, source, holders, {*held, *results.endings})[:wanted] if wanted else []
+            if adopted:
+                leases.release(connection, self.study, [trial.number for trial in adopted])
+                trials.restart(connection, [trial.id for trial in adopted])
+            count = min(wanted - len(adopted), source.room(history)) if wanted else 0
+            new = source.propose(history, count) if count else []
+            if new:
+                trials.create(connection, self.study, new, source.distributions)
+            if adopted or new:
+                leases.grant(connection, self.study, [trial.number for trial in adopted + new], self.worker)
+                leases.renew(self.database, connection, self.worker, self.lease_seconds)
+        self.history = history + new
+        return Claims(new, adopted, set(held) - mine)
+
+    def save_checkpoint(self, number: int, content: bytes) -> None:
+        # Without the study's lock: a large model takes seconds, which other workers need not wait for.
+        with self.database.writing() as connection:
+            if leases.pin(connection, self.study, number, self.worker):
+                blobs.write(connection, self.study, blobs.CHECKPOINT, number, content)
+
+    def load_checkpoint(self, number: int) -> bytes | None:
+        with self.database.reading() as connection:
+            return blobs.read(connection, self.study, blobs.CHECKPOINT, number)
+
+    def hand_back(self) -> None:
+        """Leave this worker's trials WAITING for whoever asks next."""
+        with self.database.writing(lock=self.study.uid) as connection:
+            self._refresh(connection)
+            mine = [n for n, worker in leases.holders(connection, self.study).items() if worker == self.worker.worker]
+            leases.release(connection, self.study, mine)
+            trials.set_state(
+                connection, [self.history[n].id for n in mine if self.history[n].state in UNFINISHED], "WAITING"
+            )
+
+    def _refresh(self, connection: sa.Connection) -> None:
+        studies.check_exists(connection, self.study)
+        seen = trials.read_states(connection, self.study, self._settled)
+        known = self.history
+        changed = [t for t in seen if t.number >= len(known) or known[t.number].state != t.state]
+        for trial in self.reader.read(connection, changed):
+            known[trial.number : trial.number + 1] = [trial]
+        self._settled = next((t.number for t in seen if t.state in UNFINISHED), len(known))
+
+    def _orphans(
+        self, connection: sa.Connection, source: TrialSource[R], holders: dict[int, str], held: Collection[int]
+    ) -> list[Trial[R]]:
+        waiting = [
+            trial
+            for trial in self.history[self._settled :]
+            if trial.state in UNFINISHED and source.owns(trial) and trial.number not in held
+        ]
+        if not waiting:
+            return []
+        # Our own lease on a trial that we are not training is from a claim whose reply was lost.
+        others = {w.worker for w in leases.live_workers(self.database, connection, self.lease_seconds)}
+        others.discard(self.worker.worker)
+        return [trial for trial in waiting if holders.get(trial.number) not in others]
+
+    def _store(self, connection: sa.Connection, results: Results[R], mine: set[int], history: list[Trial[R]]) -> None:
+        # A stock tool may have ended a trial under us.
+        gone = {number for number in mine if history[number].state not in UNFINISHED}
+        mine -= gone
+        trials.report(connection, {history[n].id: points for n, points in results.points.items() if n in mine})
+        endings = {number: ending for number, ending in results.endings.items() if number in mine}
+        if not (endings or gone):
+            return
+        trials.finish(connection, {history[number].id: ending for number, ending in endings.items()})
+        leases.release(connection, self.study, [*endings, *gone])
+        blobs.delete(connection, self.study, blobs.CHECKPOINT, [*endings, *gone])
+        for number, ending in endings.items():
+            curve = results.points.get(number, {})
+            history[number] = replace(history[number], state=ending.state, value=ending.value, curve=curve)
+        sign = 1 if self.study.minimize else -1
+        complete = [(sign * t.value, t.number) for t in history if t.state == "COMPLETE" and t.value is not None]
+        if complete and (winner := min(complete)[1]) in endings:
+            blobs.delete(connection, self.study, blobs.WEIGHTS, blobs.numbers(connection, self.study, blobs.WEIGHTS))
+            if winner in results.weights:
+                blobs.write(connection, self.study, blobs.WEIGHTS, winner, results.weights[winner]())

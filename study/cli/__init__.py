@@ -1,0 +1,1 @@
+"""The command line: flags, exit statuses, and all that is printed."""

@@ -1,0 +1,89 @@
+"""Each optimizer's finalists, and the choice among them on validation."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from storage.database import Database
+from study.analysis import analyse
+from study.config.errors import InputError
+from study.records import studies
+from study.records.finding import load
+from study.records.studies import Choice, Finalist, OurStudy
+from study.records.trials import SELECTION, SURVEY, read_history
+from study.search.reruns import results_of
+
+
+@dataclass(frozen=True)
+class Competitor:
+    reruns: OurStudy
+    finalists: dict[str, dict[str, Any]]  # hyperparameters, by where they came from
+    untuned: dict[str, Any]
+    search_best: float
+    survey: list[float]
+
+    @property
+    def optimizer(self) -> str:
+        return self.reruns.definition.optimizer
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.reruns.record.optimizer.baseline
+
+
+def find_finalists(database: Database, search: OurStudy, reruns: OurStudy, top: int) -> Competitor:
+    with database.reading() as connection:
+        history = read_history(connection, search)
+    complete = [
+        (trial.value, trial)
+        for trial in history
+        if trial.state == "COMPLETE" and trial.value is not None and trial.record.hyperparameters
+    ]
+    if not complete:
+        raise InputError(f"{search.name} has no complete trial to rerun")
+    complete.sort(key=lambda pair: pair[0], reverse=not search.minimize)
+    finalists = {f"trial {trial.number}": trial.record.hyperparameters or {} for _, trial in complete[:top]}
+    if recommended := _recommended(database, search, reruns, basis=(search.uid, len(history))):
+        finalists["recommended"] = recommended
+    distinct = {origin: h for i, (origin, h) in enumerate(finalists.items()) if h not in list(finalists.values())[:i]}
+    survey = [value for value, trial in complete if trial.record.phase == SURVEY]
+    return Competitor(reruns, distinct, _untuned(search), complete[0][0], survey)
+
+
+def _untuned(search: OurStudy) -> dict[str, Any]:
+    """The optimizer's usual settings, under the study's weight decay and switches."""
+    optimizer, space = search.record.optimizer, search.space
+    shared = [name for name in ("weight_decay", *optimizer.space.fixed) if name in space.tuned | space.fixed]
+    return optimizer.untuned | {name: space.fixed.get(name, 0.0) for name in shared}
+
+
+def _recommended(
+    database: Database, search: OurStudy, reruns: OurStudy, basis: tuple[str, int]
+) -> dict[str, Any] | None:
+    """Stored, so that another machine's rounding cannot make it a new setting to train."""
+    finalist = reruns.record.recommended
+    if finalist is None or finalist.basis != basis:
+        params = analyse(*load(database, [search])).recommended if search.space.tuned else None
+        hyperparameters = params and search.record.optimizer.hyperparameters(search.space, params)
+        finalist = Finalist(basis=basis, hyperparameters=hyperparameters)
+        with database.writing(lock=reruns.uid) as connection:
+            studies.update(connection, reruns, recommended=finalist)
+    return finalist.hyperparameters
+
+
+def choose(database: Database, competitor: Competitor, repeats: int, untuned: bool) -> tuple[float, Choice]:
+    """The best finalist's mean validation value, lower being better, and the choice of it."""
+    with database.reading() as connection:
+        history = read_history(connection, competitor.reruns)
+    sign = competitor.reruns.record.metric.sign
+    score, origin = min(
+        (sign * fmean([run.value or 0 for run in results_of(history, SELECTION, settings, repeats)] or [0]), origin)
+        for origin, settings in competitor.finalists.items()
+    )
+    return score, Choice(
+        origin=origin,
+        tuned=competitor.finalists[origin],
+        untuned=competitor.untuned if untuned else None,
+        search_best=competitor.search_best,
+        survey=competitor.survey,
+    )

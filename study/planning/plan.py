@@ -1,0 +1,132 @@
+"""From settings to a checked task and placements for the workers, before anything is stored."""
+
+import importlib.metadata
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from objectives.data import Data, load_data
+from objectives.factories import Source, is_code, label
+from objectives.metrics import METRICS
+from objectives.models import ModelSpec, is_torchvision
+from objectives.optimizers.table import OPTIMIZERS
+from objectives.spaces import Space
+from objectives.training import strategy
+from objectives.training.hardware import find_devices, threads_for, usable_cores
+from objectives.training.probe import probe, runs_in_bfloat16
+from objectives.training.task import Task
+from storage.database import Database
+from study.config.errors import InputError
+from study.config.settings import NAMED_DATASETS, USUAL_SCHEDULE, Settings
+from study.planning.job import Job, Placement, StudyJob
+from study.records.studies import OWN_CODE, Definition, Inputs, Sources, StudyRecord
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    task: Task
+    data: Data
+    devices: list[str]
+
+    @property
+    def workers(self) -> int:
+        return self.settings.workers or (usable_cores() if self.devices == ["cpu"] else len(self.devices))
+
+    def definition(self, optimizer: str) -> Definition:
+        settings, task = self.settings, self.task
+        return Definition(
+            optimizer=optimizer,
+            dataset=label(settings.dataset),
+            data=self.data.fingerprint,
+            model=label(settings.model),
+            width=settings.width,
+            loss=label(settings.loss or "cross-entropy"),
+            signature=[] if task.builtin else list(task.traits.signature),
+            metric=task.metric.name,
+            guess=task.guess,
+            epochs=task.epochs,
+            batch_size=task.batch_size,
+            augment=task.augment,
+            precision=task.precision,
+            seed=settings.seed,
+        )
+
+    def record(self, optimizer: str, space: Space) -> StudyRecord:
+        """Of a new search, with what `compare` and `export` need to know."""
+        settings, data = self.settings, self.data
+
+        def named(source: Source | None) -> str | None:
+            return None if source is None else OWN_CODE if is_code(source) else str(source)
+
+        is_path = not is_code(settings.dataset) and settings.dataset not in NAMED_DATASETS
+        sources = Sources(
+            dataset=str(Path(str(settings.dataset)).expanduser().absolute()) if is_path else named(settings.dataset),
+            data_dir=str(settings.data_dir.absolute()) if settings.data_dir else None,
+            image_size=settings.image_size,
+            model=named(settings.model),
+            loss=named(settings.loss),
+        )
+        mean, std = (None if t is None else t.flatten().tolist() for t in (data.mean, data.std))
+        versions = {package: importlib.metadata.version(package) for package in ("torch", "optuna", "numpy")}
+        return StudyRecord(
+            definition=self.definition(optimizer),
+            space=space,
+            sources=sources,
+            inputs=Inputs(shape=list(data.shape), mean=mean, std=std, class_names=data.class_names),
+            versions={"python": platform.python_version(), **versions},
+        )
+
+    def strategy(self, optimizer: str, trials: int) -> strategy.Strategy:
+        """For a study of `trials`. Not for those left: a relaunch must choose alike, to give the same results."""
+        all_trials = trials * len(self.settings.optimizer)
+        work = strategy.Work(trials, all_trials, len(self.data.train.y), OPTIMIZERS[optimizer].passes, self.workers)
+        wish = {"auto": None, "on": True, "off": False}[self.settings.compile]
+        return strategy.choose(self.task, work, self.devices, self.settings.pack, wish)
+
+    def job(self, database: Database, study_jobs: list[StudyJob], trials: int) -> Job:
+        count, devices = min(self.workers, trials), self.devices
+        at_the_start = min(self.workers, sum(study_job.schedule.n_trials for study_job in study_jobs))
+        threads = threads_for(max(at_the_start, 1)) if strategy.gains_from_threads(self.task) else 1
+        sharing = -(-count // len(devices))
+        placements = [Placement(index, devices[index % len(devices)], threads, sharing) for index in range(count)]
+        settings = self.settings
+        return Job(
+            database, self.task, self.data, study_jobs, placements, settings.lease_seconds, settings.checkpoint_seconds
+        )
+
+
+def make_plan(settings: Settings, stored: Definition | None, test: bool = False) -> Plan:
+    """`stored` is the definition that the studies under this name already have."""
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+    devices = find_devices(settings.device)
+    data = load_data(settings.dataset, settings.data_dir, settings.image_size, test)
+    data = data.as_rgb() if is_torchvision(settings.model) else data
+    if settings.augment and len(data.shape) != 3:
+        raise InputError(f"--augment needs images, not examples of shape {data.shape}")
+    epochs, batch_size = NAMED_DATASETS.get(str(settings.dataset), USUAL_SCHEDULE)
+    n_train = len(data.train.y)
+    # A small data set gets a batch that leaves it several steps an epoch.
+    batch_size = settings.batch_size or min(batch_size, max(2, n_train // 4))
+    if batch_size > n_train:
+        raise InputError(f"--batch-size {batch_size} is more than the {n_train} training examples")
+    model_spec = ModelSpec(settings.model, data.shape, len(data.class_names), settings.width)
+    traits = probe(model_spec, data, settings.loss)
+    precision: str = settings.precision
+    if precision == "auto":
+        precision = stored.precision if stored else strategy.choose_precision(traits, batch_size, devices[0])
+        if precision == "bfloat16" and not (stored or model_spec.builtin or runs_in_bfloat16(model_spec, data, traits)):
+            precision = "float32"
+    task = Task(
+        model_spec,
+        traits,
+        settings.epochs or epochs,
+        batch_size,
+        settings.loss,
+        METRICS[settings.metric],
+        precision,
+        settings.augment,
+    )
+    return Plan(settings, task, data, devices)

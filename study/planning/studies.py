@@ -1,0 +1,103 @@
+"""Creates the studies of a launch, or joins them if they measure the same thing."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from objectives.spaces import Space
+from storage import leases, schema
+from storage.database import Database
+from storage.studies import LOCK, tidy
+from study.config.errors import InputError
+from study.config.settings import Settings
+from study.planning.agreement import check_definition, check_space
+from study.planning.job import Job, StudyJob
+from study.planning.plan import Plan
+from study.records import studies
+from study.records.finding import all_studies
+from study.records.progress import read_progress
+from study.records.studies import Budget, Definition, OurStudy, StudyRecord, ours, read_studies
+from study.search.sampling import Search, default_survey
+
+Notice = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class OpenStudy:
+    study: OurStudy
+    search: Search
+    left: int
+
+    @property
+    def optimizer(self) -> str:
+        return self.study.definition.optimizer
+
+
+def stored_definition(database: Database, name: str, notice: Notice) -> Definition | None:
+    """Reaches the database, waiting for one that is not up yet, but creates nothing."""
+    siblings = ours(database.patiently(lambda: all_studies(database), notice), name)
+    return siblings[0].definition if siblings else None
+
+
+def open_studies(database: Database, plan: Plan, spaces: Mapping[str, Space], notice: Notice) -> list[OpenStudy]:
+    """All or nothing: a launch that is refused changes no study."""
+
+    def attempt() -> list[OpenStudy]:
+        schema.create(database)
+        with database.writing(lock=LOCK) as connection:
+            tidy(connection, ours(read_studies(connection)))
+            _check_one_machine(database, connection)
+            for sibling in ours(read_studies(connection), plan.settings.study_name):
+                check_definition(sibling.name, sibling.definition, plan.definition(sibling.definition.optimizer))
+            return [_open(connection, plan, optimizer, space) for optimizer, space in spaces.items()]
+
+    return database.patiently(attempt, notice)
+
+
+def search_job(database: Database, plan: Plan, opened: list[OpenStudy]) -> Job:
+    prune = plan.settings.pruner != "none"
+    study_jobs = [StudyJob(o.study, o.search, plan.strategy(o.optimizer, o.search.n_trials), prune) for o in opened]
+    return plan.job(database, study_jobs, sum(o.left for o in opened))
+
+
+def find_or_create(connection: sa.Connection, name: str, record: StudyRecord) -> OurStudy:
+    study = next((study for study in read_studies(connection) if study.name == name), None)
+    if study is None:
+        return studies.create(connection, name, record)
+    if not isinstance(study, OurStudy) or study.is_search != (record.space is not None):
+        raise InputError(f"a study named {name} exists, but was made by another program. Choose another --name.")
+    return study
+
+
+def _open(connection: sa.Connection, plan: Plan, optimizer: str, space: Space) -> OpenStudy:
+    settings = plan.settings
+    study = find_or_create(connection, f"{settings.study_name}-{optimizer}", plan.record(optimizer, space))
+    space = check_space(study.name, study.space, space, settings.widen)
+    budget = _budget(settings, study.record.budget, len(space.tuned), widened=space != study.space)
+    study = studies.update(connection, study, space=space, budget=budget)
+    search = Search(study.record, settings.n_trials, min(budget.survey, settings.n_trials))
+    return OpenStudy(study, search, max(0, settings.n_trials - read_progress(connection, study).finished))
+
+
+def _budget(settings: Settings, before: Budget, n_parameters: int, widened: bool) -> Budget:
+    n_trials = max(settings.n_trials, before.n_trials)
+    if settings.survey is not None:
+        survey = settings.survey
+    elif widened:  # the new ground needs surveying
+        survey = before.survey + default_survey(n_trials - before.n_trials, n_parameters)
+    elif before.survey_given:
+        survey = before.survey
+    else:
+        survey = max(before.survey, default_survey(n_trials, n_parameters))
+    return Budget(n_trials=n_trials, survey=survey, survey_given=settings.survey is not None or before.survey_given)
+
+
+def _check_one_machine(database: Database, connection: sa.Connection) -> None:
+    if database.is_sqlite:
+        for worker in leases.live_workers(database, connection):
+            if worker.boot != leases.this_machine()[0]:
+                raise InputError(
+                    f"{database} is in use on {worker.host}, and SQLite is not safe across machines. "
+                    "Use PostgreSQL; or, if that launch has died, try again in a minute."
+                )

@@ -1,0 +1,189 @@
+"""What a study stores."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from pydantic import AfterValidator, ValidationError
+
+from objectives.metrics import METRICS, Metric
+from objectives.optimizers.entry import Optimizer
+from objectives.optimizers.table import OPTIMIZERS
+from objectives.spaces import Space
+from storage import studies
+from storage.studies import StoredStudy
+from study.records.record import Record
+
+RERUNS = "-reruns"
+OWN_CODE = "your own code"
+
+
+def _among(known: Mapping[str, object]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in known:
+            raise ValueError(name)
+        return name
+
+    return AfterValidator(check)
+
+
+class Definition(Record):
+    """Every setting that changes a trial's value."""
+
+    optimizer: Annotated[str, _among(OPTIMIZERS)]
+    dataset: str = ""
+    data: str = ""  # a digest of the training and validation splits
+    model: str = ""
+    width: int | None = None
+    loss: str = ""
+    signature: list[float] = []  # what the user's own model and loss give on seeded examples
+    metric: Annotated[str, _among(METRICS)]
+    guess: float
+    epochs: int
+    batch_size: int = 0
+    augment: bool = False
+    precision: str = ""
+    seed: int = 0
+
+
+class Budget(Record):
+    n_trials: int = 0
+    survey: int = 0
+    survey_given: bool = False
+
+
+class Sources(Record):
+    """Where the task came from. Code is never run from a database, so `OWN_CODE` stands for its place."""
+
+    dataset: str | None = None
+    data_dir: str | None = None
+    image_size: int | None = None
+    model: str | None = None
+    loss: str | None = None
+
+
+class Inputs(Record):
+    """What exported weights expect and predict."""
+
+    shape: list[int] = []
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    class_names: list[str] = []
+
+
+class Pruning(Record):
+    summary: str
+    epochs: list[int] = []
+
+
+class Finalist(Record):
+    """The recommended setting that a comparison reran."""
+
+    basis: tuple[str, int]  # the search's uid and its number of trials
+    hyperparameters: dict[str, Any] | None
+
+
+class Choice(Record):
+    """One optimizer's part in a comparison."""
+
+    origin: str
+    tuned: dict[str, Any]
+    untuned: dict[str, Any] | None
+    search_best: float
+    survey: list[float]
+
+
+class Comparison(Record):
+    budget: int
+    seeds: int
+    test_examples: int
+    reference: str  # the baseline that did best on validation, on the selection's seeds
+    choices: dict[str, Choice]
+
+
+class StudyRecord(Record):
+    definition: Definition
+    # Of a search:
+    space: Space | None = None
+    budget: Budget = Budget()
+    sources: Sources = Sources()
+    inputs: Inputs = Inputs()
+    versions: dict[str, str] = {}
+    pruning: Pruning | None = None
+    analysed_trials: int = 0
+    # Of a comparison's reruns:
+    test_data: str | None = None
+    recommended: Finalist | None = None
+    comparison: Comparison | None = None
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.definition.metric]
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return OPTIMIZERS[self.definition.optimizer]
+
+
+def read_record(attributes: Mapping[str, Any]) -> StudyRecord | None:
+    """None for a study that is not ours, whatever its attributes are called."""
+    try:
+        return StudyRecord.read(attributes)
+    except ValidationError:
+        return None
+
+
+@dataclass(frozen=True)
+class OurStudy(StoredStudy):
+    record: StudyRecord
+
+    @property
+    def definition(self) -> Definition:
+        return self.record.definition
+
+    @property
+    def is_search(self) -> bool:
+        return self.record.space is not None
+
+    @property
+    def space(self) -> Space:
+        return self.record.space or Space({})
+
+    @property
+    def short_name(self) -> str:
+        """The `--name` that it goes by."""
+        return self.name.removesuffix("" if self.is_search else RERUNS).removesuffix(f"-{self.definition.optimizer}")
+
+
+def recognise(study: StoredStudy) -> StoredStudy:
+    """An `OurStudy` if it is one."""
+    record = read_record(study.attrs)
+    return OurStudy(study.id, study.name, study.minimize, study.attrs, record) if record else study
+
+
+def read_studies(connection: sa.Connection) -> list[StoredStudy]:
+    return [recognise(study) for study in studies.read_all(connection)]
+
+
+def ours(found: list[StoredStudy], name: str | None = None) -> list[OurStudy]:
+    return [study for study in found if isinstance(study, OurStudy) and name in (None, study.short_name)]
+
+
+def reread(connection: sa.Connection, study: OurStudy) -> OurStudy:
+    return _known_to_be_ours(studies.reread(connection, study))
+
+
+def create(connection: sa.Connection, name: str, record: StudyRecord) -> OurStudy:
+    return _known_to_be_ours(studies.create(connection, name, record.metric.minimize, record.attributes()))
+
+
+def update(connection: sa.Connection, study: OurStudy, **changes: Any) -> OurStudy:
+    """`changes` are fields of `StudyRecord`. No other attribute is written."""
+    studies.check_exists(connection, study)
+    attributes = study.record.model_copy(update=changes).attributes()
+    return _known_to_be_ours(studies.set_attrs(connection, study, {key: attributes[key] for key in changes}))
+
+
+def _known_to_be_ours(study: StoredStudy) -> OurStudy:
+    return OurStudy(study.id, study.name, study.minimize, study.attrs, StudyRecord.read(study.attrs))

@@ -1,0 +1,63 @@
+"""Given settings on given seeds, as a schedule that the workers follow like any search."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from objectives.cache import digest
+from storage.trials import UNFINISHED
+from study.records.trials import SELECTION, VERDICT, Trial, TrialRecord, new_trial
+
+_STREAMS = {SELECTION: 1, VERDICT: 2}  # a search's seeds are in stream 0
+
+
+def rerun_key(stage: str, hyperparameters: Mapping[str, Any], repeat: int) -> str:
+    return digest(stage, sorted(hyperparameters.items()), repeat)
+
+
+@dataclass
+class Reruns:
+    """Repeat `i` of a stage has the same initial weights and batches under every optimizer."""
+
+    stage: str
+    settings: Sequence[dict[str, Any]]
+    repeats: int
+    seed: int
+    n_trials: int = 0  # the study's total once these are done
+    distributions: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        pairs = ((settings, repeat) for settings in self.settings for repeat in range(self.repeats))
+        self._wanted = {rerun_key(self.stage, *pair): pair for pair in pairs}
+
+    def example(self) -> dict[str, Any]:
+        return self.settings[0]
+
+    def missing(self, history: Sequence[Trial], states: Sequence[str] = ("COMPLETE",)) -> list[str]:
+        present = {trial.record.rerun for trial in history if trial.state in states}
+        return [key for key in self._wanted if key not in present]
+
+    def is_done(self, history: Sequence[Trial]) -> bool:
+        return not self.missing(history)
+
+    def owns(self, trial: Trial) -> bool:
+        return trial.record.rerun in self._wanted
+
+    def room(self, history: Sequence[Trial]) -> int:
+        return len(self.missing(history, ("COMPLETE", *UNFINISHED)))
+
+    def propose(self, history: Sequence[Trial], count: int) -> list[Trial]:
+        proposed = []
+        for number, key in enumerate(self.missing(history, ("COMPLETE", *UNFINISHED))[:count], len(history)):
+            settings, repeat = self._wanted[key]
+            seed = (self.seed, _STREAMS[self.stage], repeat)
+            record = TrialRecord(phase=self.stage, rerun=key, hyperparameters=settings, seed=seed)
+            proposed.append(new_trial(number, record))
+        return proposed
+
+
+def results_of(history: Sequence[Trial], stage: str, settings: Mapping[str, Any], repeats: int) -> list[Trial]:
+    """The finished reruns of one setting, in the order of their seeds."""
+    finished = {trial.record.rerun: trial for trial in history if trial.state == "COMPLETE"}
+    keys = (rerun_key(stage, settings, repeat) for repeat in range(repeats))
+    return [finished[key] for key in keys if key in finished]

@@ -1,0 +1,23 @@
+"""Which figures an analysis has, in reading order."""
+
+from study.analysis.summary import Details
+from study.views.effect_figures import PANELS, effects_figure, map_figure, near_best_figure
+from study.views.index_figures import epochs_figure, indices_figure
+from study.views.optimizer_figures import chart_figure
+from study.views.style import Figure
+
+
+def draw_figures(details: Details, most_parameters: int | None = None) -> dict[str, Figure]:
+    """The ids sort into the same order."""
+    names = [name for name in details.sensitivity.total if name in details.curves]
+    present = [name for name in names if name in details.optimum.slices]
+    figures: dict[str, Figure | None] = {"1-indices": indices_figure(details)}
+    for key, draw, shown in (("2-effects", effects_figure, names), ("3-near-best", near_best_figure, present)):
+        for page, start in enumerate(range(0, len(shown[:most_parameters]), PANELS), 1):
+            figures[f"{key}-{page}"] = draw(details, shown[start : start + PANELS])
+    for page, found in enumerate(details.maps, 1):
+        figures[f"4-map-{page}"] = map_figure(details, found)
+    figures["5-epochs"] = epochs_figure(details)
+    for chart in details.sample.record.optimizer.charts if details.sample.record else ():
+        figures[f"6-{chart.key}"] = chart_figure(details.sample, chart)
+    return {key: figure for key, figure in figures.items() if figure}
