@@ -16,14 +16,20 @@ from benchmarks.harness import arguments, hardware, measure, python, table, work
 from objectives.models import ModelSpec
 from objectives.optimizers import SGDG2, SGDSA, SRK
 from objectives.optimizers.table import OPTIMIZERS
+from objectives.training.checkpoint import restore_checkpoint, save_checkpoint
 from objectives.training.run import Run
+from objectives.training.snapshot import Snapshot
 from storage import leases, schema, studies
 from storage.database import Database
 from storage.trial_queue import Results, TrialQueue
 from storage.trials import Ending
 from storage.urls import parse_url
+from study.records.trials import CLAIM, TrialRecord
 from study.search.sampling import Search, default_survey
 from tests.postgres import Postgres
+from tests.searches import make_record
+
+RECORD = make_record(OPTIMIZERS["sgd-sa"].space, optimizer="sgd-sa", epochs=20)
 
 
 class TimedSearch(Search):
@@ -40,19 +46,20 @@ def queues(url, name, count):
     schema.create(database := Database(parse_url(url)))
     with database.writing() as connection:
         study = studies.create(connection, name, True, {"definition": {}})
-    return [TrialQueue(database, study, leases.Worker.this_process("cpu", []), 600) for _ in range(count)]
+    return [TrialQueue(database, study, leases.Worker.this_process("cpu", []), 600, CLAIM) for _ in range(count)]
 
 
 def storage_cost(url, n_trials):
     """Milliseconds a trial in storage and in the sampler: 8 workers take turns with 8 trials of 20 epochs."""
-    search = TimedSearch(OPTIMIZERS["sgd-sa"].space, n_trials, default_survey(n_trials, 5), 0)
+    search = TimedSearch(RECORD, n_trials, default_survey(n_trials, 5))
     workers = {queue: [] for queue in queues(url, f"cost{n_trials}", 8)}
     began = time.perf_counter()
     while not any(search.is_done(queue.history) for queue in workers):
         for queue, held in workers.items():
             curves = {trial.number: {epoch: random.random() for epoch in range(1, 21)} for trial in held}
             attrs = {
-                number: {"curves": {name: [*curve.values()] for name in "abcdef"}} for number, curve in curves.items()
+                number: TrialRecord(curves={name: [*curve.values()] for name in "abcdef"})
+                for number, curve in curves.items()
             }
             endings = {number: Ending("COMPLETE", min(curves[number].values()), attrs[number]) for number in curves}
             held[:] = queue.exchange(Results(curves, endings), (), 8, search).new
@@ -62,18 +69,18 @@ def storage_cost(url, n_trials):
 def checkpoint_cost(url):
     """Seconds to save and to load a model of 100 MB whose best epoch is not its last."""
     [queue] = queues(url, "large", 1)
-    queue.exchange(Results(), (), 1, Search(OPTIMIZERS["sgd-sa"].space, 1, 1, 0))
-    state, best = ({"weights": torch.randn(25_000_000)} for _ in range(2))
+    queue.exchange(Results(), (), 1, Search(RECORD, 1, 1))
+    state, best = (Snapshot({"weight": torch.randn(25_000_000)}) for _ in range(2))
     run, again = (
         Run(None, OPTIMIZERS["sgd"].rule, (0,), {}, {"val_loss": [1, 2]}, {}, 1, state, best),
         Run(None, None, (0,), {}),
     )
     began = time.perf_counter()
-    queue.save_checkpoint(0, run.checkpoint())
+    queue.save_checkpoint(0, save_checkpoint(run))
     saved = time.perf_counter()
-    again.restore(queue.load_checkpoint(0))
+    restore_checkpoint(again, queue.load_checkpoint(0), None)
     loaded = time.perf_counter()
-    assert torch.equal(again.best["weights"], best["weights"]) and torch.equal(again.state["weights"], state["weights"])
+    torch.testing.assert_close([again.best.model, again.state.model], [best.model, state.model], rtol=0, atol=0)
     return f"{saved - began:.1f}", f"{loaded - saved:.1f}"
 
 

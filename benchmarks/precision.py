@@ -6,8 +6,9 @@ import torch
 from benchmarks.harness import arguments, small_fashion, table, work_folder
 from objectives.data import load_data
 from objectives.models import ModelSpec
+from objectives.optimizers.table import OPTIMIZERS
 from objectives.training.hardware import tune_process
-from objectives.training.packed.pack import Pack
+from objectives.training.plain import PlainTrainer
 from objectives.training.probe import probe
 from objectives.training.run import Run
 from objectives.training.task import Task
@@ -23,12 +24,12 @@ CASES = [
 
 
 def values(task, data, optimizer, settings):
-    pack, found = Pack(task, data, optimizer, settings, 1, torch.device("cpu")), []
+    trainer, found = PlainTrainer(task, data, torch.device("cpu")), []
     for seed in range(10):
-        pack.admit(run := Run(task, pack.rule, (seed,), settings))
+        trainer.admit(run := Run(task, OPTIMIZERS[optimizer].rule, (seed,), settings))
         while not run.finished:
-            pack.record(pack.train_epoch())
-        pack.release(run)
+            trainer.train_epoch()
+            trainer.record_epoch()
         found.append(run.value)
     return np.array(found)
 

@@ -1,7 +1,7 @@
 """Every random number that a trial uses, derived from its seed and the epoch."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Draws(NamedTuple):
 
     rows: np.ndarray  # the examples of the minibatch
     uniform: np.ndarray  # two for the update rule
-    key: np.ndarray  # seeds the dropout masks
+    key: np.ndarray  # seeds the step's dropout masks and other draws
     crops: np.ndarray  # for each example, a shift down, a shift across and a flip, in one number
 
 
@@ -45,16 +45,30 @@ def seed_generators(seed: int) -> None:
         torch.cuda.manual_seed(seed)
 
 
+def rewinder(device: torch.device | None = None) -> Callable[[], None]:
+    """Returns a function that puts the global generators back to now: Python's, NumPy's, torch's and the device's."""
+    python, numpy, host = random.getstate(), np.random.get_state(legacy=False), torch.get_rng_state()
+    accelerator = torch.get_device_module(device) if device and device.type not in ("cpu", "meta") else None
+    state = accelerator and accelerator.get_rng_state(device)
+
+    def rewind() -> None:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(host)
+        if accelerator:
+            accelerator.set_rng_state(state, device)
+
+    return rewind
+
+
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    python, numpy, host = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    rewind = rewinder()
     seed_generators(seed)
     try:
         yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        torch.set_rng_state(host)
+        rewind()
 
 
 def generator_states() -> tuple[object, ...]:

@@ -8,17 +8,16 @@ from storage.database import Database
 from storage.errors import BadStorage
 
 VERSION_TABLE = "sgd_study_version"  # Optuna owns `alembic_version`
-VERSION = 1
+VERSION = 2
 
 
 def exists(database: Database) -> bool:
-    """Whether the database holds Optuna's tables. Ours, if they are there, are brought up to date."""
+    """Whether the database holds Optuna's tables. Every format so far can be read as it is, so nothing is written."""
     if database.is_sqlite and not database.path.parent.is_dir():
         raise BadStorage(f"cannot use {database}: the folder {database.path.parent} does not exist")
     if database.is_sqlite and not database.path.exists():
         return False
-    if 0 < _version(database) < VERSION:
-        create(database)
+    _version(database)
     with database.reading() as connection:
         return all(map(sa.inspect(connection).has_table, ("alembic_version", "studies")))
 

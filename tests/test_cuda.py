@@ -6,18 +6,18 @@ import torch
 from objectives.optimizers.table import OPTIMIZERS
 from tests import user_code
 from tests.launches import USER_CODE, leftovers, states
-from tests.objectives.packs import admit, advance, make_pack, make_task, resumes_exactly
+from tests.objectives.packs import admit, advance, make_task, make_trainer, resumes_exactly
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.device_count(), reason="no GPU")]
 
 
 def trained(task, optimizer, width, compiled=None):
-    pack = make_pack(task, optimizer, width, "cuda")
+    pack = make_trainer(task, optimizer, width, "cuda")
     if compiled is not None:
         pack.speed_up(compiled, pytest.fail)
     run = admit(pack, 1)
     advance(pack, 2)
-    return run.state
+    return run.state.tensors
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -38,13 +38,13 @@ def test_a_compiled_graph_agrees_with_eager(optimizer):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_checkpoint_resumes_exactly(model, precision, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)  # as in a worker
-    pack = make_pack(make_task(model, precision=precision), "sgd-sa", 4, "cuda")
+    pack = make_trainer(make_task(model, precision=precision), "sgd-sa", 4, "cuda")
     pack.speed_up(False, pytest.fail)
     resumes_exactly(pack)
 
 
 def test_a_step_that_cannot_be_captured_says_so_and_trains():
-    pack, notices = make_pack(make_task(user_code.Waits), "sgd", 2, "cuda"), []
+    pack, notices = make_trainer(make_task(user_code.Waits), "sgd", 2, "cuda"), []
     pack.speed_up(False, notices.append)
     run = admit(pack, 1)
     advance(pack, 3)

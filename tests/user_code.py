@@ -1,7 +1,6 @@
 """Models, data and losses as users write them."""
 
 import os
-import random
 import signal
 import time
 
@@ -9,6 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import TensorDataset
+
+PASSES = []
 
 
 class Everything(nn.Module):
@@ -78,11 +79,6 @@ class Branches(Plain):
         return super().forward(x if x.abs().max().item() < 100 else x / 100)
 
 
-class Noisy(Plain):
-    def forward(self, x):
-        return super().forward(F.dropout(x, 0.5, self.training) * (random.uniform(0.5, 1.5) if self.training else 1))
-
-
 class Views(nn.Module):
     def __init__(self):
         super().__init__()
@@ -123,6 +119,44 @@ class Waits(Plain):
 
     def forward(self, x):
         return super().forward(x) * torch.ones((), device=x.device).item()
+
+
+class FailsLateInAPack(nn.Sequential):
+    """From its second validation on, it reads a number back, which vmap cannot do."""
+
+    def __init__(self):
+        super().__init__(nn.Flatten(), nn.Linear(64, 10))
+
+    def forward(self, x):
+        if not self.training and len(x) > 100:
+            PASSES.append(None)
+            if len(PASSES) > 1:
+                self[1].weight.sum().item()
+        return super().forward(x)
+
+
+class ZeroHead(nn.Module):
+    def __init__(self, width=16, frozen=False, detached=False, activation=torch.relu):
+        super().__init__()
+        self.body, self.head = nn.Linear(64, width).requires_grad_(not frozen), nn.Linear(width, 10, bias=False)
+        self.detached, self.activation = detached, activation
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, x):
+        features = self.activation(self.body(x.flatten(1)))
+        return self.head(features.detach() if self.detached else features)
+
+
+def knows_its_ids():
+    """Pretrained, in that it already gives each id the highest score."""
+    return nn.Embedding.from_pretrained(5 * torch.eye(50), freeze=False)
+
+
+def some_ids():
+    """Id 30 is in validation alone, and most training examples have no class."""
+    x, unseen = torch.tensor([3, 17, 41, 8] * 16), torch.tensor([3, 30, 41, 8])
+    train = TensorDataset(x, torch.where(torch.arange(64) < 12, x, -100))
+    return {"train": train, "val": TensorDataset(unseen, torch.tensor([3, 30, 41, -100]))}
 
 
 def too_few_outputs():

@@ -50,7 +50,7 @@ def _find_keys(path: Path, keys: list[str]) -> dict[str, tuple[str, str]]:
 
 
 def as_inputs(x: np.ndarray, origin: str) -> np.ndarray:
-    """Vectors (N × D) or images (N × C × H × W), as bytes or single precision."""
+    """Vectors (N × D) or images (N × C × H × W), in the smallest of three types that holds them exactly."""
     if x.dtype.kind not in "buif" or x.ndim not in (2, 3, 4):
         raise TaskError(f"{origin} must be numbers in 2, 3 or 4 dimensions, not {x.dtype} of shape {x.shape}")
     if x.ndim == 3:
@@ -64,7 +64,11 @@ def as_inputs(x: np.ndarray, origin: str) -> np.ndarray:
             )
         x = x if first else x.transpose(0, 3, 1, 2)
     whole_bytes = x.dtype.kind != "f" and x.min(initial=0) >= 0 and x.max(initial=0) <= 255
-    return np.ascontiguousarray(x, np.uint8 if whole_bytes else np.float32)
+    if whole_bytes:
+        return np.ascontiguousarray(x, np.uint8)
+    with np.errstate(over="ignore"):
+        singles = np.ascontiguousarray(x, np.float32)
+    return singles if np.array_equal(singles, x) else np.ascontiguousarray(x, np.float64)
 
 
 def as_labels(y: np.ndarray, origin: str) -> np.ndarray:

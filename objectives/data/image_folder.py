@@ -4,21 +4,19 @@ import os
 import unicodedata
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from objectives import cache
+from objectives.data.pixels import Shape, decode, is_deep, is_grey, opened
 from objectives.data.splits import SPLIT_NAMES, Examples, check_fits
-from objectives.errors import TaskError, describe
+from objectives.errors import TaskError
 
 LARGEST_AUTOMATIC_SIDE = 224
+_DECODER = 2  # raised whenever a file would decode to other pixels, so that the cache is not used
 # A format that Pillow cannot decode is listed too, so that it is reported and not passed over as a stray file.
 _IMAGES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".pgm", ".ppm", ".heic"}
-_GREY = ("1", "L", "LA", "I;16", "I;16B")
-Shape = tuple[int, int, int]
 
 
 def read_image_folder(root: Path, side: int | None, test: bool) -> Examples:
@@ -27,18 +25,19 @@ def read_image_folder(root: Path, side: int | None, test: bool) -> Examples:
     files = {split: [path for _, path in entries] for split, entries in listed.items()}
     stamps = {split: _stamp(paths) for split, paths in files.items()}
 
-    def decoded(split: str, shape: Shape | None) -> np.ndarray:
-        def decode(target: Path) -> None:
-            chosen = shape or _common_shape(files[split], side)
-            check_fits(str(root), sum(map(len, files.values())) * int(np.prod(chosen)))
-            np.save(target, _decode_all(files[split], chosen))
+    def decoded(split: str, form: tuple[Shape, bool] | None) -> np.ndarray:
+        def make(target: Path) -> None:
+            shape, deep = form or _common_form(files[split], side)
+            check_fits(str(root), sum(map(len, files.values())) * int(np.prod(shape)) * (4 if deep else 1))
+            np.save(target, _decode_all(files[split], shape, deep))
 
-        path = cache.folder("images") / f"{cache.digest(stamps[split], side, shape)}.npy"
-        return np.load(cache.made_once(path, decode), mmap_mode="c")
+        path = cache.folder("images") / f"{cache.digest(stamps[split], side, form, _DECODER)}.npy"
+        return np.load(cache.made_once(path, make), mmap_mode="c")
 
     images = {"train": decoded("train", None)}
     _, channels, height, width = images["train"].shape
-    images |= {split: decoded(split, (channels, height, width)) for split in files if split != "train"}
+    form = (channels, height, width), images["train"].dtype != np.uint8
+    images |= {split: decoded(split, form) for split in files if split != "train"}
     check_fits(str(root), sum(x.nbytes for x in images.values()))
     parts = {split: (images[split], np.array([name for name, _ in listed[split]])) for split in files}
     return Examples(str(root), parts, "test" in folders)
@@ -94,49 +93,27 @@ def _list_classes(folder: Path) -> list[tuple[str, Path]]:
     return found
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as image:
-            yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise TaskError(f"cannot read the image {path} ({describe(error)}). Mend or remove it.") from error
-
-
-def _common_shape(paths: list[Path], side: int | None) -> Shape:
-    sizes, channels = [], 1
+def _common_form(paths: list[Path], side: int | None) -> tuple[Shape, bool]:
+    """The shape to decode to, and whether any image has more than 8 bits."""
+    sizes, channels, deep = [], 1, False
     for path in paths:
-        with _opened(path) as image:
+        with opened(path) as image:
             sizes.append(image.size)
-            channels = channels if image.mode in _GREY else 3
+            channels = channels if is_grey(image) else 3
+            deep = deep or is_deep(image)
     if not side and len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_AUTOMATIC_SIDE:
-        return channels, sizes[0][1], sizes[0][0]
+        return (channels, sizes[0][1], sizes[0][0]), deep
     side = side or min(int(np.median(np.min(sizes, axis=1))), LARGEST_AUTOMATIC_SIDE)
-    return channels, side, side
+    return (channels, side, side), deep
 
 
-def _decode_all(paths: list[Path], shape: Shape) -> np.ndarray:
-    images = np.empty((len(paths), *shape), np.uint8)
+def _decode_all(paths: list[Path], shape: Shape, deep: bool) -> np.ndarray:
+    images = np.empty((len(paths), *shape), np.float32 if deep else np.uint8)
 
-    def decode(rows: range) -> None:
+    def fill(rows: range) -> None:
         for row in rows:
-            images[row] = _decode(paths[row], shape)
+            images[row] = decode(paths[row], shape, deep)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(decode, (range(len(paths))[start : start + 64] for start in range(0, len(paths), 64))))
+        list(pool.map(fill, (range(len(paths))[start : start + 64] for start in range(0, len(paths), 64))))
     return images
-
-
-def _decode(path: Path, shape: Shape) -> np.ndarray:
-    channels, height, width = shape
-    with _opened(path) as image:
-        if image.mode in ("I", "F"):
-            raise ValueError("32-bit pixels have no agreed range")
-        image.draft(None, (2 * max(height, width),) * 2)  # a large JPEG decodes far faster at a fraction of its size
-        image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I;16"):  # Pillow would clip these at 255
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = ImageOps.fit(image.convert("L" if channels == 1 else "RGB"), (width, height))
-        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)

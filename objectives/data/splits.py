@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from objectives.data.labels import IGNORED, Classes, classes_in, own_ids
 from objectives.errors import TaskError
 
 SPLIT_NAMES = {
@@ -19,7 +20,7 @@ SPLIT_NAMES = {
     "valid": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
-MAX_CLASSES = 100_000
+_VISIBLE = 1e-2
 Labelled = tuple[np.ndarray, np.ndarray]
 
 
@@ -46,7 +47,9 @@ class Data:
     test: Split | None
     mean: Tensor | None  # for each channel, or each feature of a vector
     std: Tensor | None
-    class_names: list[str]
+    class_names: list[str]  # of each score
+    n_classes: int  # that occur in training
+    has_ignored: bool  # whether any training example has no class
     fingerprint: str  # of the training and validation splits
 
     @property
@@ -81,33 +84,62 @@ def check_fits(origin: str, n_bytes: int) -> None:
         )
 
 
-def prepare(examples: Examples, test: bool) -> Data:
+def prepare(examples: Examples, test: bool, count_outputs: "Callable[[Data], int] | None" = None) -> Data:
+    """`count_outputs` says how many scores the model gives. Ids that it has a score for are not renumbered."""
     _check(examples)
-    parts, class_names = _number_classes(examples)
+    origin, parts = examples.origin, _split(examples)
+    if test and "test" not in parts:
+        raise TaskError(f"{origin} has a validation split but no test split. Add one named 'test'.")
+    occurring = classes_in(examples.parts["train"][1], examples.class_names, origin)
+    x = {name: torch.from_numpy(np.require(part[0], None, ("C", "W"))) for name, part in parts.items()}
+    mean, std = _moments(x["train"]) if examples.normalise else (None, None)
+
+    def numbered(classes: Classes) -> Data:
+        splits = {name: Split(x[name], torch.from_numpy(classes.index(y))) for name, (_, y) in parts.items()}
+        train, valid, tested = splits["train"], splits["valid"], splits["test"] if test else None
+        counts = len(occurring.labels), bool((train.y == IGNORED).any())
+        return Data(train, valid, tested, mean, std, classes.names, *counts, fingerprint(train, valid))
+
+    classes, data = occurring, numbered(occurring)
+    if count_outputs and occurring.labels.dtype.kind in "iu" and occurring.labels[0] >= 0:
+        highest, renumbered = int(occurring.labels[-1]), occurring.labels[-1] >= len(occurring.labels)
+        unseen = any(len(occurring.unknown(y)) for _, y in parts.values())
+        if (renumbered or unseen) and (outputs := count_outputs(data)) > highest:
+            classes = own_ids(occurring, examples.class_names, outputs)
+            data = numbered(classes)
+    for name, (_, y) in parts.items():
+        if len(unknown := classes.unknown(y)):
+            raise TaskError(f"{origin}: class {unknown[0].item()!r} is in the {name} split but not in training")
+    if not (data.valid.y != IGNORED).any():
+        raise TaskError(f"{origin} has too few examples of each class to hold some out for validation")
+    return data
+
+
+def _split(examples: Examples) -> dict[str, Labelled]:
+    parts = dict(examples.parts)
     if "valid" not in parts and not examples.has_test:
         fifth = math.ceil(len(parts["train"][1]) / 5)
         parts["train"], parts["test"] = _hold_out(parts["train"], fifth)
         parts["train"], parts["valid"] = _hold_out(parts["train"], fifth)
     elif "valid" not in parts:
         parts["train"], parts["valid"] = _hold_out(parts["train"], math.ceil(len(parts["train"][1]) / 10))
-    if not len(parts["valid"][1]):
-        raise TaskError(f"{examples.origin} has too few examples of each class to hold some out for validation")
-    if test and "test" not in parts:
-        raise TaskError(f"{examples.origin} has a validation split but no test split. Add one named 'test'.")
-    splits = {
-        name: Split(*(torch.from_numpy(np.require(a, None, ("C", "W"))) for a in part)) for name, part in parts.items()
-    }
-    mean, std = _moments(splits["train"].x) if examples.normalise else (None, None)
-    train, valid = splits["train"], splits["valid"]
-    return Data(train, valid, splits["test"] if test else None, mean, std, class_names, fingerprint(train, valid))
+    return parts
 
 
 def fingerprint(*splits: Split) -> str:
     digest = hashlib.sha256()
-    for tensor in (tensor for split in splits for tensor in split):
+    for tensor in (_as_compared(tensor) for split in splits for tensor in split):
         digest.update(f"{tuple(tensor.shape)}{tensor.dtype}".encode())
         digest.update(tensor.numpy().data)
     return digest.hexdigest()[:16]
+
+
+def _as_compared(tensor: Tensor) -> Tensor:
+    """Doubles count as the singles nearest to them, unless that rounding hides a visible share of their spread."""
+    if tensor.dtype != torch.float64 or len(tensor) < 2:
+        return tensor
+    spread, rounding = tensor.std(0), tensor.abs().amax(0) * torch.finfo(torch.float32).eps
+    return tensor if ((rounding > _VISIBLE * spread) & (spread > 0)).any() else tensor.float()
 
 
 def _check(examples: Examples) -> None:
@@ -118,31 +150,14 @@ def _check(examples: Examples) -> None:
             raise TaskError(f"{where}: {len(x)} examples and {len(y)} labels")
         if x.shape[1:] != shape:
             raise TaskError(f"{where}: examples have shape {x.shape[1:]}, but the training ones {shape}")
-        if x.dtype.kind == "f" and not (finite := np.isfinite(x).reshape(len(x), -1).all(1)).all():
+        if x.dtype.kind in "fc" and not (finite := np.isfinite(x).reshape(len(x), -1).all(1)).all():
             raise TaskError(f"{where}: example {finite.argmin()} holds NaN or infinity")
-
-
-def _number_classes(examples: Examples) -> tuple[dict[str, Labelled], list[str]]:
-    classes = np.unique(examples.parts["train"][1])
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise TaskError(f"{examples.origin} has {len(classes):,} classes to train on; 2 to {MAX_CLASSES:,} are needed")
-    for name, (_, y) in examples.parts.items():
-        if len(unseen := y[~np.isin(y, classes)]):
-            raise TaskError(f"{examples.origin}: class {unseen[0].item()!r} is in the {name} split but not in training")
-    names, given = [str(c) for c in classes], examples.class_names
-    if given is not None and classes.dtype.kind in "iu":
-        if len(given) == len(classes):
-            names = list(given)
-        elif classes[0] >= 0 and classes[-1] < len(given):
-            names = [given[c] for c in classes]
-        else:
-            raise TaskError(f"{examples.origin} has {len(given)} class names for {len(classes)} classes")
-    return {name: (x, np.searchsorted(classes, y)) for name, (x, y) in examples.parts.items()}, names
 
 
 def _hold_out(part: Labelled, count: int) -> tuple[Labelled, Labelled]:
     """Split off `count` examples, each class in proportion. Every class keeps at least one."""
-    x, y = part
+    x, labels = part
+    y = np.unique(labels, return_inverse=True)[1]
     # RandomState's stream is frozen, so the split is the same under every NumPy.
     order = np.random.RandomState(0).permutation(len(y))
     order = order[np.argsort(y[order], kind="stable")]
@@ -153,7 +168,7 @@ def _hold_out(part: Labelled, count: int) -> tuple[Labelled, Labelled]:
     first = np.argsort(depth, kind="stable")[:count]
     held = np.zeros(len(y), bool)
     held[order[first[np.isfinite(depth[first])]]] = True
-    return (x[~held], y[~held]), (x[held], y[held])
+    return (x[~held], labels[~held]), (x[held], labels[held])
 
 
 def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -162,4 +177,5 @@ def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
     mean = sum(chunk.double().sum(axes, keepdim=True) for chunk in chunks) / count
     variance = sum((chunk - mean).square_().sum(axes, keepdim=True) for chunk in chunks) / count
     assert isinstance(mean, Tensor) and isinstance(variance, Tensor)
-    return mean[0].float(), torch.where(variance > 0, variance.sqrt(), 1.0)[0].float()
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    return mean[0].to(dtype), torch.where(variance > 0, variance.sqrt(), 1.0)[0].to(dtype)

@@ -27,6 +27,16 @@ def is_torchvision(source: Source) -> bool:
     return not is_code(source) and source not in MODELS
 
 
+def _copied(model: nn.Module) -> nn.Module:
+    duplicate = copy.deepcopy(model)
+    for old, new in zip(model.parameters(), duplicate.parameters(), strict=True):  # a tensor's copy loses its hooks
+        for hook in (old._backward_hooks or {}).values():
+            new.register_hook(hook)
+        for hook in (old._post_accumulate_grad_hooks or {}).values():
+            new.register_post_accumulate_grad_hook(hook)
+    return duplicate
+
+
 @dataclass(frozen=True)
 class ModelSpec:
     """Builds the plain model, with fresh weights from the global generator."""
@@ -41,27 +51,28 @@ class ModelSpec:
         return isinstance(self.source, str) and self.source in MODELS
 
     def build(self) -> nn.Module:
-        shares = self._shares_layers
-        model = self._call_factory()
+        shares = self.shares_layers
+        model = self.original()
         try:
             # Only where it is needed: a copy's lambdas and hooks still refer to the original.
-            return (copy.deepcopy(model) if shares else model).cpu()
+            return (_copied(model) if shares else model).cpu()
         except Exception as error:
             raise ModelError.of(f"copying the layers that {label(self.source)} reuses", error) from error
 
     @cached_property
-    def _shares_layers(self) -> bool:
+    def shares_layers(self) -> bool:
         """Whether the factory hands out the same layers again and again, such as a pretrained network."""
         if not is_code(self.source):
             return False
         with seeded(0):
-            first, second = self._call_factory(), self._call_factory()
+            first, second = self.original(), self.original()
         return not {*first.modules(), *first.parameters()}.isdisjoint({*second.modules(), *second.parameters()})
 
-    def _call_factory(self) -> nn.Module:
+    def original(self) -> nn.Module:
+        """What the factory returns."""
         name = label(self.source)
         factory = self._factory()
-        offered = {"input_shape": self.input_shape, "in_channels": self.input_shape[0]}
+        offered = {"input_shape": self.input_shape, "in_channels": next(iter(self.input_shape), 1)}
         offered |= {"num_classes": self.num_classes, "n_classes": self.num_classes}
         offered |= {"width": self.width} if self.width else {}
         parameters = inspect.signature(factory).parameters

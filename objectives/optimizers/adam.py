@@ -1,7 +1,7 @@
 """Adam: Kingma and Ba, "Adam: A Method for Stochastic Optimization", 2015."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from objectives.optimizers import sgd
 from objectives.optimizers.rule import Minibatch, Move, Rule, State, descend, scalars
@@ -22,4 +22,10 @@ def step(w: Tensor, state: State, batch: Minibatch, draws: Tensor) -> Move:
     return Move(descend(w, state["lr"] / (1 - beta1**t), direction), {"m": m, "v": v, "t": t}, {})
 
 
-RULE = Rule(start, step, sgd.step_decay)
+def build(model: nn.Module, lr: float, beta1: float, decay: float = 1.0, weight_decay: float = 0.0) -> torch.optim.Adam:
+    return torch.optim.Adam(model.parameters(), lr, (float(beta1), BETA2), EPSILON, weight_decay)
+
+
+RULE = Rule(
+    start, step, build, {"lr": "lr"}, {"m": "exp_avg", "v": "exp_avg_sq", "t": "step"}, end_epoch=sgd.step_decay
+)

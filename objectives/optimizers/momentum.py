@@ -1,7 +1,7 @@
 """SGD with heavy-ball momentum, as `torch.optim.SGD` has it."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from objectives.optimizers import sgd
 from objectives.optimizers.rule import Minibatch, Move, Rule, State, descend, scalars
@@ -16,4 +16,10 @@ def step(w: Tensor, state: State, batch: Minibatch, draws: Tensor) -> Move:
     return Move(descend(w, state["lr"], velocity), {"velocity": velocity}, {})
 
 
-RULE = Rule(start, step, sgd.step_decay)
+def build(
+    model: nn.Module, lr: float, momentum: float, decay: float = 1.0, weight_decay: float = 0.0
+) -> torch.optim.SGD:
+    return torch.optim.SGD(model.parameters(), lr, momentum, weight_decay=weight_decay)
+
+
+RULE = Rule(start, step, build, {"lr": "lr"}, {"velocity": "momentum_buffer"}, end_epoch=sgd.step_decay)

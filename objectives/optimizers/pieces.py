@@ -32,20 +32,24 @@ class Weights(Pieces):
     """A copy of the parameters. `descend` from it writes into the parameters themselves, and returns `live`."""
 
     def __init__(self, parameters: list[Tensor]) -> None:
-        if any(p.is_complex() for p in parameters) or len({p.device for p in parameters}) > 1:
-            raise ValueError("the parameters must be real and on one device")
-        super().__init__([_widened(p.clone()) for p in parameters])
-        self.live, self.moved = Pieces(parameters), False
+        if len({p.device for p in parameters}) > 1:
+            raise ValueError("the parameters must be on one device")
+        self.parameters, self.live, self.moved = parameters, Pieces([_real(p) for p in parameters]), False
+        super().__init__([_widened(p.clone()) for p in self.live.tensors])
 
     new_tensor = np.float64  # what `scalars` calls
 
     def gradient(self) -> Pieces:
-        return Pieces([_widened(_gradient_of(p)) for p in self.live.tensors])
+        return Pieces([_widened(_real(_gradient_of(p))) for p in self.parameters])
 
     def restore(self) -> None:
         if self.moved:
             torch._foreach_copy_(self.live.tensors, self.tensors)
             torch.clear_autocast_cache()
+
+
+def _real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -74,7 +78,13 @@ def _descend(w: Weights, rate: float, g: Pieces) -> Pieces:
 @dot.register
 def _dot(a: Pieces, b: Pieces) -> np.float64:
     pairs = zip(a.tensors, b.tensors, strict=True)
-    return np.float64(sum(torch.stack([x.flatten().dot(_widened(y).flatten()) for x, y in pairs]).tolist()))
+    return np.float64(sum(torch.stack([_inner(x, _widened(y)) for x, y in pairs]).tolist()))
+
+
+def _inner(x: Tensor, y: Tensor) -> Tensor:
+    if x.ndim == 4 and not x.is_contiguous():  # channels-last, which `flatten` would copy
+        x, y = x.permute(0, 2, 3, 1), y.permute(0, 2, 3, 1)
+    return x.flatten().dot(y.flatten())
 
 
 @norm.register

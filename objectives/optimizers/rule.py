@@ -1,7 +1,7 @@
 """What an update rule is: pure functions of tensors, with all the weights in one flat vector."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any, NamedTuple
 
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 State = dict[str, Tensor]
-Vector = Any  # a flat tensor in the trainer, and `Pieces` in a `torch.optim` class
+Closure = Callable[[], Any]
+Vector = Any  # a flat tensor in a pack, and `Pieces` in a `torch.optim` class
 
 
 class Minibatch(NamedTuple):
@@ -29,12 +30,22 @@ class Move(NamedTuple):
     events: State  # what happened, for `Rule.tally`
 
 
+def drive_torchs_own(optimizer: Any, closure: Closure, loss_fn: Closure, draws: Sequence[float]) -> State:
+    optimizer.step(closure)
+    return {}
+
+
 @dataclass(frozen=True)
 class Rule:
-    """`step` may not branch on a tensor's value: it is vmapped, compiled and replayed as a CUDA graph."""
+    """An optimizer for both trainers. `step` may not branch on a tensor's value: it is vmapped and compiled."""
 
     start: Callable[..., State]  # (weights, **hyperparameters)
     step: Callable[[Tensor, State, Minibatch, Tensor], Move]  # the last argument holds two uniform draws
+    build: Callable[..., torch.optim.Optimizer]  # (model, **hyperparameters): the same rule, for the plain trainer
+    # The entries of the state that change, and what that optimizer calls them:
+    in_group: Mapping[str, str] = field(default_factory=dict)
+    per_parameter: Mapping[str, str] = field(default_factory=dict)
+    drive: Callable[[Any, Closure, Closure, Sequence[float]], State] = drive_torchs_own  # one step of it; gives events
     end_epoch: Callable[[State, Tensor, int], State] = lambda state, finished, epochs: {}
     tally: Callable[[State], State] = lambda events: events  # counts, summed over each epoch
     tallies: tuple[tuple[str, int], ...] = ()  # their names and lengths

@@ -1,7 +1,7 @@
 """Plain SGD, and the step decay that all the baselines share."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from objectives.optimizers.entry import milestones
 from objectives.optimizers.rule import Minibatch, Move, Rule, State, descend, scalars
@@ -20,4 +20,8 @@ def step_decay(state: State, finished: Tensor, epochs: int) -> State:
     return {"lr": torch.where((finished == first) | (finished == second), state["lr"] * state["decay"], state["lr"])}
 
 
-RULE = Rule(start, step, step_decay)
+def build(model: nn.Module, lr: float, decay: float = 1.0, weight_decay: float = 0.0) -> torch.optim.SGD:
+    return torch.optim.SGD(model.parameters(), lr, weight_decay=weight_decay)
+
+
+RULE = Rule(start, step, build, {"lr": "lr"}, end_epoch=step_decay)

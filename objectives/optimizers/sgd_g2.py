@@ -4,13 +4,13 @@ One safeguard is ours. On a ReLU network, a probe that is too short measures uni
 and h falls until it cannot move. So the probe goes at least `MIN_PROBE`·‖X‖. Any longer probe is the published one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
 
-from objectives.optimizers.adapter import RuleOptimizer, require
+from objectives.optimizers.adapter import RuleOptimizer, drive, require
 from objectives.optimizers.rule import Minibatch, Move, Rule, State, descend, dot, norm, scalars
 
 MIN_PROBE = 1e-3
@@ -42,9 +42,6 @@ def summary(tallies: Mapping[str, list[float]], hyperparameters: Mapping[str, An
     return {"safeguard_share": round(tallies["safeguard"][0] / tallies["steps"][0], 6)}
 
 
-RULE = Rule(start, step, tallies=(("safeguard", 1), ("steps", 1)), curves=curves, summary=summary)
-
-
 class SGDG2(RuleOptimizer):
     """Sets its own rate h from the gradients at X and at X − hg. The current h is `param_groups[0]["lr"]`.
 
@@ -53,18 +50,33 @@ class SGDG2(RuleOptimizer):
         beta: β. When h could grow to h_opt, it becomes βh + (1 − β)·h_opt.
         safeguard: False gives the bare published rule.
         weight_decay: λ in a penalty of (λ/2)·‖X‖².
+        model: whose buffers must advance once a step. By default it is found from the parameters.
     """
 
     def __init__(
-        self, params: ParamsT, h0: float = 1e-6, beta: float = 0.9, safeguard: bool = True, weight_decay: float = 0.0
+        self,
+        params: ParamsT,
+        h0: float = 1e-6,
+        beta: float = 0.9,
+        safeguard: bool = True,
+        weight_decay: float = 0.0,
+        model: nn.Module | None = None,
     ) -> None:
         require("h0", h0, h0 > 0, "above 0")
         require("beta", beta, 0 <= beta < 1, "at least 0 and below 1")
         defaults = {"lr": float(h0), "beta": float(beta), "safeguard": safeguard, "weight_decay": weight_decay}
-        super().__init__(params, defaults)
+        super().__init__(params, defaults, model)
 
-    def _move(self, w: Tensor, batch: Minibatch) -> Move:
+    def _move(self, w: Tensor, batch: Minibatch, draws: Sequence[float] | None) -> Move:
         group = self.param_groups[0]
         move = step(w, start(w, group["lr"], group["beta"], group["safeguard"]), batch)
         self._store(lr=move.changes["h"].item())
         return move
+
+
+def build(model: nn.Module, **hyperparameters: Any) -> SGDG2:
+    return SGDG2(model.parameters(), **hyperparameters, model=model)
+
+
+TALLIES = (("safeguard", 1), ("steps", 1))
+RULE = Rule(start, step, build, {"h": "lr"}, drive=drive, tallies=TALLIES, curves=curves, summary=summary)

@@ -4,11 +4,12 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
 
-from objectives.optimizers.adapter import RuleOptimizer, require
+from objectives.optimizers.adapter import RuleOptimizer, drive, require
 from objectives.optimizers.entry import MAX_RATES
 from objectives.optimizers.rule import Minibatch, Move, Rule, State, descend, scalars
 
@@ -62,10 +63,6 @@ def summary(tallies: Mapping[str, list[float]], hyperparameters: Mapping[str, An
     return {"acceptance_by_rate": [round(taken / drawn, 4) if drawn else None for taken, drawn in pairs]}
 
 
-TALLIES = (("drawn", MAX_RATES), ("taken", MAX_RATES), ("worse", 1), ("worse_taken", 1))
-RULE = Rule(start, step, lambda state, finished, epochs: cool(state), tally, TALLIES, curves, summary)
-
-
 class SGDSA(RuleOptimizer):
     """Moves to w − ηv, with η drawn from H, with probability min(1, exp(−worsening / T)).
 
@@ -75,6 +72,9 @@ class SGDSA(RuleOptimizer):
         alpha: `cool`, which is to be called once an epoch, multiplies T by it.
         seed: for the draws of η and of acceptance. By default it comes from torch's global generator.
         weight_decay: λ in a penalty of (λ/2)·‖w‖², which the acceptance test sees too.
+        model: whose buffers must advance once a step. By default it is found from the parameters.
+
+    `param_groups[0]["lr"]` is the last η, for tools that log it. No scheduler may change it.
 
     >>> w = torch.ones(1, requires_grad=True)
     >>> optimizer = SGDSA([w], learning_rates=[0.25], t0=1.0, alpha=0.8, seed=0)
@@ -97,6 +97,7 @@ class SGDSA(RuleOptimizer):
         alpha: float = 0.8,
         seed: int | None = None,
         weight_decay: float = 0.0,
+        model: nn.Module | None = None,
     ) -> None:
         rates = [float(rate) for rate in learning_rates]
         if not rates:
@@ -107,7 +108,12 @@ class SGDSA(RuleOptimizer):
         require("alpha", alpha, 0 < alpha < 1, "between 0 and 1")
         seed = int(torch.randint(2**62, ())) if seed is None else int(seed)
         defaults = {"learning_rates": rates, "temperature": float(t0), "alpha": float(alpha), "seed": seed, "steps": 0}
-        super().__init__(params, defaults | {"weight_decay": weight_decay})
+        super().__init__(params, defaults | {"lr": max(rates), "weight_decay": weight_decay}, model)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # version 0.1 saved none
+            group.setdefault("lr", max(group["learning_rates"]))
 
     @property
     def temperature(self) -> float:
@@ -116,9 +122,34 @@ class SGDSA(RuleOptimizer):
     def cool(self) -> None:
         self._store(**cool(self.param_groups[0]))
 
-    def _move(self, w: Tensor, batch: Minibatch) -> Move:
+    def _move(self, w: Tensor, batch: Minibatch, draws: Sequence[float] | None) -> Move:
         group = self.param_groups[0]
-        rates, generator = group["learning_rates"], random.Random(f"{group['seed']}/{group['steps']}")
-        move = attempt(w, batch, generator.choice(rates), group["temperature"], generator.random())
-        self._store(steps=group["steps"] + 1)
-        return move
+        rates = group["learning_rates"]
+        if group["lr"] not in rates and group["learning_rates"] == self.defaults["learning_rates"]:
+            raise ValueError("SGDSA draws its rate from learning_rates, so a scheduler cannot set it")
+        if draws:
+            index, uniform = int(draws[0] * len(rates)), draws[1]
+        else:
+            generator = random.Random(f"{group['seed']}/{group['steps']}")
+            index, uniform = generator.randrange(len(rates)), generator.random()
+        move = attempt(w, batch, rates[index], group["temperature"], uniform)
+        self._store(steps=group["steps"] + 1, lr=rates[index])
+        return move._replace(events=move.events | {"index": np.int64(index)})  # type: ignore[arg-type]
+
+
+def build(model: nn.Module, **hyperparameters: Any) -> SGDSA:
+    return SGDSA(model.parameters(), **hyperparameters, seed=0, model=model)
+
+
+RULE = Rule(
+    start,
+    step,
+    build,
+    {"temperature": "temperature"},
+    drive=drive,
+    end_epoch=lambda state, finished, epochs: cool(state),
+    tally=tally,
+    tallies=(("drawn", MAX_RATES), ("taken", MAX_RATES), ("worse", 1), ("worse_taken", 1)),
+    curves=curves,
+    summary=summary,
+)

@@ -1,1 +1,1 @@
-"""The trainer, which advances a pack of trials by one epoch."""
+"""The trainers: the plain one, which is the reference, and the packed one, which is checked against it."""

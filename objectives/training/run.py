@@ -1,17 +1,26 @@
-"""One trial's progress: its curves, its best epoch, and the checkpoint that lets another worker go on."""
+"""One trial's progress: its curves, its best epoch and its state."""
 
-import json
 import math
 from dataclasses import dataclass, field
 from typing import Any
 
-import safetensors.torch
-import torch
-
 from objectives.metrics import METRICS
-from objectives.optimizers.rule import Rule, State
-from objectives.training.packed.network import OUTCOME
+from objectives.optimizers.rule import Rule
+from objectives.training.snapshot import Kept
 from objectives.training.task import Task
+
+# A loss, as a share of that of guessing: within the first it has learnt nothing, and below the second something.
+NOTHING_LEARNT, SOMETHING_LEARNT = 0.02, 0.2
+
+
+@dataclass(frozen=True)
+class Epoch:
+    train_loss: float
+    train_accuracy: float
+    val_loss: float
+    val_accuracy: float
+    scalars: dict[str, float]  # the rule's, as they were during the epoch's last step
+    tallies: dict[str, list[float]]
 
 
 @dataclass
@@ -23,8 +32,8 @@ class Run:
     curves: dict[str, list[float | None]] = field(default_factory=dict)  # None stands for NaN and infinity
     tallies: dict[str, list[float]] = field(default_factory=dict)
     best_epoch: int | None = None
-    state: State = field(default_factory=dict)  # as at the end of the last whole epoch
-    best: State = field(default_factory=dict)
+    state: Kept | None = None  # as at the end of the last whole epoch
+    best: Kept | None = None
 
     @property
     def epoch(self) -> int:
@@ -40,57 +49,46 @@ class Run:
 
     @property
     def diverged(self) -> bool:
-        """Its loss stopped being a number; or it ended no better than guessing, having blown up or once learnt."""
-        guess, validation = self.task.traits.guess_loss, self.curves["val_loss"]
+        """Its loss stopped being a number; or, having blown up or once learnt, it ended no better than guessing.
+
+        That is on the training examples too: a validation loss that rises alone is overfitting.
+        """
+        guess, training, validation = self.task.traits.guess_loss, self.curves["train_loss"], self.curves["val_loss"]
         if validation[-1] is None:
             return True
-        blew_up = any(loss is None or loss > guess + abs(guess) for loss in self.curves["train_loss"] + validation)
-        learnt = any(loss is not None and loss < guess - 0.2 * abs(guess) for loss in validation)
-        return validation[-1] >= guess - 0.02 * abs(guess) and (blew_up or learnt)
+        losses = [math.inf if loss is None else loss for loss in training + validation]
+        blew_up = max(losses) > guess + abs(guess)
+        learnt = min(losses) < guess - SOMETHING_LEARNT * abs(guess)
+        last = min(losses[len(training) - 1], validation[-1])
+        return last >= guess - NOTHING_LEARNT * abs(guess) and (blew_up or learnt)
+
+    @property
+    def capped(self) -> bool:
+        """It diverged without ever beating a guess, so that its value is a guess's and not an arbitrary large one."""
+        best = self.metric_curve[self.best_epoch - 1] if self.best_epoch else None
+        return best is None or (self.diverged and self.task.metric.beats(self.task.guess, best))
 
     @property
     def value(self) -> float:
-        return self.task.metric.best([self.task.guess, *(value for value in self.metric_curve if value is not None)])
+        measured = (value for value in self.metric_curve if value is not None)
+        return self.task.guess if self.capped else self.task.metric.best(measured)
 
-    def record(self, point: dict[str, float | None], tallies: dict[str, list[float]], state: State) -> None:
-        if not math.isfinite(point["val_loss"] or 0):
-            point = point | {"val_accuracy": None}
-        for name, value in point.items():
+    def record(self, epoch: Epoch, state: Kept) -> None:
+        point: dict[str, float | None] = {"train_loss": epoch.train_loss, "train_accuracy": epoch.train_accuracy}
+        point["val_loss"] = epoch.val_loss
+        point["val_accuracy"] = epoch.val_accuracy if math.isfinite(epoch.val_loss) else None
+        for name, value in (point | self.rule.curves(epoch.scalars, epoch.tallies)).items():
             finite = value is not None and math.isfinite(value)
             self.curves.setdefault(name, []).append(float(f"{value:.7g}") if finite else None)
-        for name, counts in tallies.items():
+        for name, counts in epoch.tallies.items():
             self.tallies[name] = [a + b for a, b in zip(counts, self.tallies.get(name, [0] * len(counts)), strict=True)]
         self.state = state
         now, before = self.metric_curve[-1], self.metric_curve[self.best_epoch - 1] if self.best_epoch else None
         if now is not None and (before is None or self.task.metric.beats(now, before)):
-            # A clone, since a view would keep the whole pack's state alive.
-            self.best_epoch, self.best = self.epoch, {k: v.clone() for k, v in _outcome(state).items()}
+            self.best_epoch, self.best = self.epoch, state.without_optimizer()
 
     def figures(self) -> dict[str, Any]:
         """The validation figures of the best epoch, and the rule's own."""
         names = [metric.on_validation for metric in METRICS.values()]
         best = {name: self.curves[name][self.best_epoch - 1] for name in names} if self.best_epoch else {}
         return best | self.rule.summary(self.tallies, self.hyperparameters)
-
-    def checkpoint(self) -> bytes:
-        tensors = {f"now/{name}": value for name, value in self.state.items()}
-        if self.best_epoch != self.epoch:
-            tensors |= {f"best/{name}": value for name, value in self.best.items()}
-        progress = json.dumps({"curves": self.curves, "tallies": self.tallies, "best_epoch": self.best_epoch})
-        tensors["progress"] = torch.frombuffer(bytearray(progress.encode()), dtype=torch.uint8)
-        return safetensors.torch.save({name: value.cpu().contiguous() for name, value in tensors.items()})
-
-    def restore(self, checkpoint: bytes) -> None:
-        tensors = safetensors.torch.load(checkpoint)
-        progress = json.loads(tensors.pop("progress").numpy().tobytes())
-        self.curves, self.tallies, self.best_epoch = progress["curves"], progress["tallies"], progress["best_epoch"]
-        self.state, self.best = (
-            {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
-            for prefix in ("now/", "best/")
-        )
-        if self.best_epoch == self.epoch:
-            self.best = _outcome(self.state)
-
-
-def _outcome(state: State) -> State:
-    return {name: value for name, value in state.items() if name.startswith(OUTCOME)}

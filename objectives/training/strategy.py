@@ -1,6 +1,7 @@
-"""Chooses the pack's width, compilation and precision for a model, a device and an amount of work."""
+"""Chooses the trainer, the pack's width, compilation and precision for a model, a device and an amount of work."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from objectives.training.hardware import has_fast_bfloat16, total_memory
@@ -19,13 +20,15 @@ _STEP_OVERHEAD_SECONDS, _FLOPS_PER_SECOND = 1e-3, {"cpu": 5e10, "gpu": 2e13}
 
 @dataclass(frozen=True)
 class Strategy:
-    width: int
-    compiled: bool
+    packed: bool
+    width: int = 1
+    compiled: bool = False
     reason: str = ""
 
     def __str__(self) -> str:
         how = f"packs of {self.width}" if self.width > 1 else "one trial at a time"
-        return f"{how}, {'compiled' if self.compiled else 'not compiled'}{self.reason and f' ({self.reason})'}"
+        how = f"{how}, {'compiled' if self.compiled else 'not compiled'}" if self.packed else "the plain trainer"
+        return f"{how} ({self.reason})" if self.reason else how
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,16 @@ class Work:
     workers: int
 
 
-def choose(task: Task, work: Work, devices: list[str], width: int | None, compiled: bool | None) -> Strategy:
-    """`width` and `compiled` are the user's wishes."""
-    traits, on_cpu = task.traits, devices == ["cpu"]
-    if traits.draws:
-        return Strategy(1, False, "the model draws random numbers outside nn.Dropout")
-    if not traits.static:
-        return Strategy(1, False, "the model cannot run under torch.vmap")
+def choose(
+    task: Task,
+    work: Work,
+    devices: list[str],
+    width: int | None,
+    compiled: bool | None,
+    check: Callable[[], str | None],
+) -> Strategy:
+    """`width` and `compiled` are the user's wishes. `check` says why the fast path may not be used, if it may not."""
+    traits, on_cpu, as_asked = task.traits, devices == ["cpu"], (width, compiled) == (1, False)
     flops, small = traits.flops * task.batch_size, _is_small(traits, task.batch_size)
     share = max(1, min(work.trials, math.ceil(work.all_trials / work.workers)))
     if width is None and on_cpu:
@@ -60,12 +66,18 @@ def choose(task: Task, work: Work, devices: list[str], width: int | None, compil
         seconds = steps * (overhead + work.passes * flops / _FLOPS_PER_SECOND["cpu" if on_cpu else "gpu"])
         # On a CPU the compiler's convolutions and pooling are slower than the library's.
         compiled = seconds > WORTH_COMPILING_SECONDS and not (on_cpu and traits.convolutional)
-    if compiled and not has_compiler():
-        return Strategy(width, False, "no C++ compiler was found")
-    return Strategy(width, compiled)
+    reason = "no C++ compiler was found" if compiled and not has_compiler() else ""
+    compiled = compiled and not reason
+    if as_asked or (on_cpu and width == 1 and not compiled):
+        return Strategy(False, reason="as asked" if as_asked else reason or "the fast path would gain nothing here")
+    if obstacle := check():
+        return Strategy(False, reason=f"the fast path is not used, since {obstacle}")
+    return Strategy(True, width, compiled, reason)
 
 
 def choose_precision(traits: Traits, batch_size: int, device: str) -> str:
+    if traits.double:
+        return "float64"
     gains = has_fast_bfloat16(device) and not _is_small(traits, batch_size)
     return "bfloat16" if gains else "float32"
 

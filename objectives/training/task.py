@@ -1,31 +1,35 @@
 """Everything that a trial's value depends on, apart from its data, optimizer and seed."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
 
-from objectives.factories import Source, resolve
+from objectives.data import Data
+from objectives.factories import Source
 from objectives.metrics import LOSS, Metric
 from objectives.models import ModelSpec
-
-Loss = Callable[[Tensor, Tensor], Tensor]
+from objectives.training.runner import Handling, ModelRunner
 
 
 @dataclass(frozen=True)
 class Traits:
     """What a trial run of the model showed."""
 
+    handling: Handling
     n_weights: int
+    outputs: int  # scores for each example
     flops: int  # of one example's forward pass
     activations: int  # numbers that one example's forward pass produces
     convolutional: bool
-    channels_last: bool  # it has convolutions, and runs with their weights in that layout
-    draws: bool  # from a global generator, which a pack or a graph could not repeat
-    static: bool  # it can run under vmap, so no Python branch of its own depends on a tensor's value
+    double: bool  # all its parameters are
+    sparse: bool  # some of its gradients are
+    strays: bool  # it computes with weights that are not among its parameters
+    obstacle: str | None  # something that the fast path would not reproduce
     guess_loss: float
-    signature: tuple[float, ...]  # seeded outputs, which change when the user's code does
+    # These change when the user's code does:
+    signature: tuple[float, ...]  # seeded outputs
+    response: tuple[float, ...]  # the same at other weights, where a layer that starts at zero hides nothing
+    parameters: str  # a digest of their names and shapes, and of which ones train
 
 
 @dataclass(frozen=True)
@@ -45,13 +49,11 @@ class Task:
 
     @property
     def guess(self) -> float:
-        """The metric's value for a model that has learnt nothing."""
-        return self.metric.guess(self.traits.guess_loss, self.model_spec.num_classes)
+        return self.guess_of(self.metric)
 
+    def guess_of(self, metric: Metric) -> float:
+        """Its value for a model that has learnt nothing."""
+        return metric.guess(self.traits.guess_loss, self.model_spec.num_classes)
 
-def load_loss(source: Source | None, device: torch.device) -> Loss:
-    if source is None:
-        return nn.functional.cross_entropy
-    found = resolve(source)
-    loss = found() if isinstance(found, type) else found
-    return loss.to(device) if isinstance(loss, nn.Module) else loss
+    def runner(self, data: Data, device: torch.device) -> ModelRunner:
+        return ModelRunner(self.model_spec, data, device, self.precision, self.traits.handling)

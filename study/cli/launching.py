@@ -61,6 +61,10 @@ def describe_job(plan: Plan, job: Job) -> list[str]:
         lines.append(
             "         digits is small and needs no download; for a larger data set, add --dataset fashion-mnist"
         )
+    if task.traits.strays:
+        lines.append(
+            "         it uses weights that are not among its parameters: as in a plain loop, they do not train"
+        )
     ways = "; ".join(dict.fromkeys(str(study_job.strategy) for study_job in job.study_jobs))
     if job.placements:
         devices = ", ".join(dict.fromkeys(placement.device for placement in job.placements))

@@ -73,9 +73,9 @@ class Verdict:
         return mean_interval(paired.tolist(), self.comparisons, self._resolution(metric))
 
     def curves(self, entry: Entry) -> np.ndarray:
-        """The validation metric by seed and epoch; no worse than guessing, which is also what follows divergence."""
+        """The validation metric by seed and epoch; an epoch with no finite value counts as guessing."""
         guess, epochs = self.definition.guess, range(1, self.definition.epochs + 1)
-        return np.array([[self.metric.best([run.curve.get(e, guess), guess]) for e in epochs] for run in entry.runs])
+        return np.array([[run.curve.get(epoch, guess) for epoch in epochs] for run in entry.runs])
 
     def _resolution(self, metric: Metric) -> float:
         return 1 / self.comparison.test_examples if metric.is_share else 0

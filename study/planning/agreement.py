@@ -9,7 +9,7 @@ from study.config.errors import InputError
 from study.records.studies import Definition
 
 # The data set's name may change with its path, and the value of guessing follows from the rest.
-_NOT_COMPARED = ("dataset", "guess", "signature")
+_NOT_COMPARED = ("dataset", "guess", "signature", "response", "parameters")
 
 
 def check_definition(study: str, stored: Definition, wanted: Definition) -> None:
@@ -20,11 +20,20 @@ def check_definition(study: str, stored: Definition, wanted: Definition) -> None
         for key, value in wanted
         if key not in _NOT_COMPARED and getattr(stored, key) != value
     ]
-    # The tolerance is for another machine's rounding.
-    pairs = zip_longest(stored.signature, wanted.signature, fillvalue=math.nan)
-    if not differences and not all(math.isclose(a, b, rel_tol=1e-3, abs_tol=1e-6) for a, b in pairs):
+    if not differences and stored.parameters not in (None, wanted.parameters):
+        differences.append(
+            f"the code of the model has other trainable parameters: {wanted.parameters}, not {stored.parameters}"
+        )
+    responds_alike = stored.response is None or _close(stored.response, wanted.response or [])
+    if not differences and not (_close(stored.signature, wanted.signature) and responds_alike):
         differences.append("the code of the model or the loss now gives other results")
     _refuse(study, differences, "Launch it with the same settings")
+
+
+def _close(stored: list[float], wanted: list[float]) -> bool:
+    """The tolerance is for another machine's rounding."""
+    pairs = zip_longest(stored, wanted, fillvalue=math.nan)
+    return all(math.isclose(a, b, rel_tol=1e-3, abs_tol=1e-6) for a, b in pairs)
 
 
 def check_space(study: str, stored: Space, wanted: Space, widen: bool) -> Space:

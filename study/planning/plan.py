@@ -3,7 +3,9 @@
 import importlib.metadata
 import platform
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -15,8 +17,9 @@ from objectives.optimizers.table import OPTIMIZERS
 from objectives.spaces import Space
 from objectives.training import strategy
 from objectives.training.hardware import find_devices, threads_for, usable_cores
+from objectives.training.packed.check import why_not_packed
 from objectives.training.probe import probe, runs_in_bfloat16
-from objectives.training.task import Task
+from objectives.training.task import Task, Traits
 from storage.database import Database
 from study.config.errors import InputError
 from study.config.settings import NAMED_DATASETS, USUAL_SCHEDULE, Settings
@@ -45,6 +48,8 @@ class Plan:
             width=settings.width,
             loss=label(settings.loss or "cross-entropy"),
             signature=[] if task.builtin else list(task.traits.signature),
+            response=[] if task.builtin else list(task.traits.response),
+            parameters="" if task.builtin else f"{task.traits.n_weights:,} weights ({task.traits.parameters})",
             metric=task.metric.name,
             guess=task.guess,
             epochs=task.epochs,
@@ -79,12 +84,13 @@ class Plan:
             versions={"python": platform.python_version(), **versions},
         )
 
-    def strategy(self, optimizer: str, trials: int) -> strategy.Strategy:
+    def strategy(self, optimizer: str, trials: int, example: dict[str, Any]) -> strategy.Strategy:
         """For a study of `trials`. Not for those left: a relaunch must choose alike, to give the same results."""
         all_trials = trials * len(self.settings.optimizer)
         work = strategy.Work(trials, all_trials, len(self.data.train.y), OPTIMIZERS[optimizer].passes, self.workers)
         wish = {"auto": None, "on": True, "off": False}[self.settings.compile]
-        return strategy.choose(self.task, work, self.devices, self.settings.pack, wish)
+        check = partial(why_not_packed, self.task, self.data, optimizer, example)
+        return strategy.choose(self.task, work, self.devices, self.settings.pack, wish, check)
 
     def job(self, database: Database, study_jobs: list[StudyJob], trials: int) -> Job:
         count, devices = min(self.workers, trials), self.devices
@@ -102,18 +108,23 @@ def make_plan(settings: Settings, stored: Definition | None, test: bool = False)
     """`stored` is the definition that the studies under this name already have."""
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     devices = find_devices(settings.device)
-    data = load_data(settings.dataset, settings.data_dir, settings.image_size, test)
+    usual_epochs, usual_batch = NAMED_DATASETS.get(str(settings.dataset), USUAL_SCHEDULE)
+
+    def try_model(data: Data) -> tuple[ModelSpec, int, Traits]:
+        n_train = len(data.train.y)
+        # A small data set gets a batch that leaves it several steps an epoch.
+        batch_size = settings.batch_size or min(usual_batch, max(2, n_train // 4))
+        if batch_size > n_train:
+            raise InputError(f"--batch-size {batch_size} is more than the {n_train} training examples")
+        spec = ModelSpec(settings.model, data.shape, data.n_classes, settings.width)
+        return spec, batch_size, probe(spec, data, settings.loss, batch_size)
+
+    count_outputs = (lambda data: try_model(data)[2].outputs) if is_code(settings.model) else None
+    data = load_data(settings.dataset, settings.data_dir, settings.image_size, test, count_outputs)
     data = data.as_rgb() if is_torchvision(settings.model) else data
     if settings.augment and len(data.shape) != 3:
         raise InputError(f"--augment needs images, not examples of shape {data.shape}")
-    epochs, batch_size = NAMED_DATASETS.get(str(settings.dataset), USUAL_SCHEDULE)
-    n_train = len(data.train.y)
-    # A small data set gets a batch that leaves it several steps an epoch.
-    batch_size = settings.batch_size or min(batch_size, max(2, n_train // 4))
-    if batch_size > n_train:
-        raise InputError(f"--batch-size {batch_size} is more than the {n_train} training examples")
-    model_spec = ModelSpec(settings.model, data.shape, len(data.class_names), settings.width)
-    traits = probe(model_spec, data, settings.loss)
+    model_spec, batch_size, traits = try_model(data)
     precision: str = settings.precision
     if precision == "auto":
         precision = stored.precision if stored else strategy.choose_precision(traits, batch_size, devices[0])
@@ -122,7 +133,7 @@ def make_plan(settings: Settings, stored: Definition | None, test: bool = False)
     task = Task(
         model_spec,
         traits,
-        settings.epochs or epochs,
+        settings.epochs or usual_epochs,
         batch_size,
         settings.loss,
         METRICS[settings.metric],

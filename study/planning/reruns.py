@@ -40,6 +40,7 @@ def rerun_job(
         schedule = Reruns(phase, settings, repeats, plan.settings.seed)
         if left := len(schedule.missing(history)):
             schedule.n_trials = left + count(history, ("COMPLETE",))
-            study_jobs.append(StudyJob(study, schedule, plan.strategy(study.definition.optimizer, size)))
+            strategy = plan.strategy(study.definition.optimizer, size, schedule.example())
+            study_jobs.append(StudyJob(study, schedule, strategy))
             total += left
     return plan.job(database, study_jobs, total), total

@@ -57,7 +57,10 @@ def open_studies(database: Database, plan: Plan, spaces: Mapping[str, Space], no
 
 def search_job(database: Database, plan: Plan, opened: list[OpenStudy]) -> Job:
     prune = plan.settings.pruner != "none"
-    study_jobs = [StudyJob(o.study, o.search, plan.strategy(o.optimizer, o.search.n_trials), prune) for o in opened]
+    study_jobs = [
+        StudyJob(o.study, o.search, plan.strategy(o.optimizer, o.search.n_trials, o.search.example()), prune)
+        for o in opened
+    ]
     return plan.job(database, study_jobs, sum(o.left for o in opened))
 
 
@@ -76,6 +79,10 @@ def _open(connection: sa.Connection, plan: Plan, optimizer: str, space: Space) -
     space = check_space(study.name, study.space, space, settings.widen)
     budget = _budget(settings, study.record.budget, len(space.tuned), widened=space != study.space)
     study = studies.update(connection, study, space=space, budget=budget)
+    if study.definition.parameters is None:  # format 1 did not record them, so from here on they are today's
+        today = plan.definition(optimizer)
+        completed = study.definition.model_copy(update={"parameters": today.parameters, "response": today.response})
+        study = studies.update(connection, study, definition=completed)
     search = Search(study.record, settings.n_trials, min(budget.survey, settings.n_trials))
     return OpenStudy(study, search, max(0, settings.n_trials - read_progress(connection, study).finished))
 

@@ -16,6 +16,7 @@ from study.records.trials import RESULT, Trial
 class Best:
     number: int
     value: float
+    capped: bool
     val_accuracy: float | None
     settings: dict[str, Any]  # the tuned parameters, as users write them
     hyperparameters: dict[str, Any]
@@ -37,7 +38,9 @@ def read_progress(connection: sa.Connection, study: OurStudy) -> Progress:
     for trial in RESULT.read(connection, trials.best(connection, study)):
         assert trial.value is not None
         settings, record = readable(params_of(trial, study.space)), trial.record
-        best = Best(trial.number, trial.value, record.val_accuracy, settings, record.hyperparameters or {})
+        best = Best(
+            trial.number, trial.value, record.capped, record.val_accuracy, settings, record.hyperparameters or {}
+        )
     return Progress(states, finished, finished + partial, best)
 
 

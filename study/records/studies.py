@@ -38,6 +38,8 @@ class Definition(Record):
     width: int | None = None
     loss: str = ""
     signature: list[float] = []  # what the user's own model and loss give on seeded examples
+    response: list[float] | None = None  # the same at other weights; None, like the next, in format 1
+    parameters: str | None = None  # which ones train
     metric: Annotated[str, _among(METRICS)]
     guess: float
     epochs: int

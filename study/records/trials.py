@@ -26,6 +26,7 @@ class TrialRecord(Record):
     rerun: str | None = None
     # Added when it ends:
     diverged: StrictBool = False
+    capped: StrictBool = False  # its value, or its test figures, are those of guessing and not what was measured
     best_epoch: int | None = None
     curves: dict[str, list[float | None]] = {}
     val_loss: float | None = None

@@ -45,6 +45,8 @@ def _scores(verdict: Verdict) -> Section:
         f"Differences are paired by seed, and corrected for {verdict.comparisons} comparisons. "
         f"They hold for these {verdict.comparison.test_examples:,} test examples."
     )
+    if capped := sum(run.record.capped for entry in verdict.entries for run in entry.runs):
+        method += f" Where a diverged run has no usable figure, that of guessing stands in ({plural(capped, 'run')})."
     figures = {"comparison-1-differences": _differences_figure(verdict, rivals)}
     return Section(
         f"{verdict.name}: verdict", [*(_sentence(verdict, entry) for entry in rivals), method], table, figures

@@ -23,5 +23,7 @@ def show_settings(settings: Mapping[str, Any]) -> str:
 def show_best(metric: Metric, best: Best | None) -> str:
     if best is None:
         return "no result yet"
+    if best.capped:
+        return "no trial has beaten guessing"
     beside = "" if metric.is_share or best.val_accuracy is None else f" (accuracy {ACCURACY.show(best.val_accuracy)})"
     return f"best {metric.label} {metric.show(best.value)}{beside}"

@@ -4,7 +4,7 @@ import gc
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,11 +13,13 @@ import torch
 
 from objectives.data import Data
 from objectives.errors import describe
-from objectives.optimizers.rule import State
+from objectives.metrics import METRICS
+from objectives.training.checkpoint import UnusableCheckpoint, restore_checkpoint, save_checkpoint
 from objectives.training.hardware import is_out_of_memory
-from objectives.training.packed.network import Network
-from objectives.training.packed.pack import Pack
+from objectives.training.outcome import best_weights, figures_on_test
 from objectives.training.run import Run
+from objectives.training.strategy import Strategy
+from objectives.training.trainer import Trainer, make_trainer
 from storage.errors import Damaged, StorageError, Unavailable
 from storage.trial_queue import Results, TrialQueue
 from study.planning.job import Job, StudyJob
@@ -57,8 +59,8 @@ class TrialLoop:
     ) -> None:
         self.job, self.study_job, self.queue, self.data, self.device = job, study_job, queue, data, device
         self.stop, self.notice = stop, notice
-        self.width, self.compiled = study_job.strategy.width, study_job.strategy.compiled
-        self.pack: Pack | None = None
+        self.strategy, self.rule = study_job.strategy, study_job.study.record.optimizer.rule
+        self.trainer: Trainer | None = None
         self.pruner = Pruner(study_job.study.record)
         self.held: dict[int, ActiveTrial] = {}
         self.results: Results[TrialRecord] = Results()
@@ -94,8 +96,8 @@ class TrialLoop:
         self.queue.hand_back()
         self.held = {}
 
-    def drop_pack(self) -> None:
-        self.pack = None
+    def drop_trainer(self) -> None:
+        self.trainer = None
         gc.collect()
         torch.cuda.empty_cache()
 
@@ -107,19 +109,12 @@ class TrialLoop:
         return self.job.database.patiently(attempt, self.notice)
 
     def _train(self) -> None:
-        if self.pack is None:
+        if self.trainer is None:
             with self.stop.interruptible():
-                example = self.study_job.schedule.example()
-                pack = Pack(
-                    self.job.task,
-                    self.data,
-                    self.study_job.study.definition.optimizer,
-                    example,
-                    self.width,
-                    self.device,
+                example, task = self.study_job.schedule.example(), self.job.task
+                self.trainer = make_trainer(
+                    task, self.data, self.rule, example, self.strategy, self.device, self.notice
                 )
-                pack.speed_up(self.compiled, self.notice)
-            self.pack = pack
         while True:
             if not self.held:
                 self.patiently(self._exchange)
@@ -127,16 +122,16 @@ class TrialLoop:
                     return
             began = time.monotonic()
             with self.stop.interruptible():
-                readings = self.pack.train_epoch()
-            self.pack.record(readings)
-            self._end_finished(self.pack)
+                self.trainer.train_epoch()
+            self.trainer.record_epoch()
+            self._end_finished()
             if self.held and time.monotonic() >= self._next_attempt:
                 self._keep_in_touch(epoch_seconds=time.monotonic() - began)
 
     def _keep_in_touch(self, epoch_seconds: float) -> None:
         now = time.monotonic()
         # Each exchange costs a commit, and each idle place its share of the pack's work.
-        many_ended = len(self.results.endings) >= self.width / 4
+        many_ended = len(self.results.endings) >= self.strategy.width / 4
         seconds = self.job.checkpoint_seconds
         interval = seconds and max(seconds, self._checkpoint_cost * len(self.held) / CHECKPOINT_SHARE)
         try:
@@ -154,42 +149,42 @@ class TrialLoop:
         return self.results
 
     def _exchange(self) -> None:
-        assert self.pack
-        wanted = 0 if self.is_done() else self.width - len(self.held)
+        assert self.trainer
+        wanted = 0 if self.is_done() else self.strategy.width - len(self.held)
         reply = self.queue.exchange(self._gather_results(), self.held, wanted, self.study_job.schedule)
         self.results = Results()
         if self.study_job.prune:
             self.pruner.learn(self.queue.history)
         for number in reply.lost:
-            self.pack.release(self.held.pop(number).run)
+            self.trainer.release(self.held.pop(number).run)
         for held in self.held.values():
             held.reported = held.run.epoch
         for trial in reply.new + reply.adopted:
-            run = Run(self.job.task, self.pack.rule, trial.record.seed, trial.record.hyperparameters or {})
+            run = Run(self.job.task, self.rule, trial.record.seed, trial.record.hyperparameters or {})
             if trial in reply.adopted:
                 self._restore(trial, run)
             self.held[trial.number] = ActiveTrial(trial, run, saved=run.epoch)
-            self.pack.admit(run)
+            self.trainer.admit(run)
         self._next_exchange = time.monotonic() + (
-            REPORT_SECONDS if len(self.held) == self.width else REPORT_SECONDS / 8
+            REPORT_SECONDS if len(self.held) == self.strategy.width else REPORT_SECONDS / 8
         )
 
     def _restore(self, trial: Trial, run: Run) -> None:
         try:
             if checkpoint := self.queue.load_checkpoint(trial.number):
-                run.restore(checkpoint)
-        except Damaged as error:
+                restore_checkpoint(run, checkpoint, self.data)
+        except (Damaged, UnusableCheckpoint) as error:
             self.notice(f"{error}, so that trial starts again")
 
     def _checkpoint(self, due: list[ActiveTrial]) -> None:
         for held in due:
             if held.run.epoch > held.saved and not held.run.finished:
                 began = time.monotonic()
-                self.queue.save_checkpoint(held.trial.number, held.run.checkpoint())
+                self.queue.save_checkpoint(held.trial.number, save_checkpoint(held.run))
                 held.saved, held.saved_at = held.run.epoch, time.monotonic()
                 self._checkpoint_cost = held.saved_at - began
 
-    def _end_finished(self, pack: Pack) -> None:
+    def _end_finished(self) -> None:
         for number, held in list(self.held.items()):
             run = held.run
             if not run.finished:
@@ -198,33 +193,37 @@ class TrialLoop:
                 continue
             tested = {}
             if not held.trial.record.rerun and run.best:
-                self.results.weights[number] = partial(self._weights_file, pack.network, run.best)
+                self.results.weights[number] = partial(self._weights_file, run)
             elif held.trial.record.phase == VERDICT:
-                tested = pack.test(run)
+                tested = self._test(run)
             self._end(number, Ending("COMPLETE", run.value, _record(run, **tested)))
             self._failures, self._allowed_failures = 0, FAILURES_LATER
 
-    def _weights_file(self, network: Network, best: State) -> bytes:
+    def _test(self, run: Run) -> dict[str, Any]:
+        guesses = {metric.on_test: run.task.guess_of(metric) for metric in METRICS.values()}
+        return figures_on_test(run, self.data, self.device) or guesses | {"capped": True}
+
+    def _weights_file(self, run: Run) -> bytes:
         inputs = {key: json.dumps(value) for key, value in self.study_job.study.record.inputs}
-        return safetensors.torch.save(network.state_dict(best), inputs)
+        return safetensors.torch.save(best_weights(run, self.data), inputs)
 
     def _end(self, number: int, ending: Ending) -> None:
         run = self.held.pop(number).run
         self.results.points[number], self.results.endings[number] = _points(run, after=0), ending
-        if self.pack:
-            self.pack.release(run)
+        if self.trainer:
+            self.trainer.release(run)
         self._next_exchange = min(self._next_exchange, time.monotonic() + REPORT_SECONDS / 8)
 
     def _recover(self, cause: str, out_of_memory: bool) -> None:
-        if self.width > 1 or (self.compiled and not out_of_memory):
-            self.drop_pack()
+        if self.strategy.packed:
+            self.drop_trainer()
             self.patiently(self.hand_back)
-            if out_of_memory:
-                self.width //= 2
-                self.notice(f"Out of memory: packs shrink to {self.width}, and the trials go on")
+            if out_of_memory and self.strategy.width > 1:
+                self.strategy = replace(self.strategy, width=self.strategy.width // 2)
+                self.notice(f"Out of memory: packs shrink to {self.strategy.width}, and the trials go on")
             else:
-                self.width, self.compiled = 1, False
-                self.notice(f"Trials will train one at a time, uncompiled ({cause})")
+                self.strategy = Strategy(packed=False)
+                self.notice(f"The fast path failed, so the trials go on in the plain trainer ({cause})")
         elif out_of_memory:
             advice = "Use fewer --workers, or a smaller --batch-size under another --name."
             raise LaunchError(f"a single trial does not fit in the memory of {self.device} ({cause}). {advice}")
@@ -239,6 +238,7 @@ class TrialLoop:
 
 
 def _record(run: Run, **more: Any) -> TrialRecord:
+    more = ({"capped": True} if run.capped else {}) | more
     return TrialRecord(diverged=run.diverged, best_epoch=run.best_epoch, curves=run.curves, **run.figures(), **more)
 
 

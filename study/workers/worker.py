@@ -98,8 +98,8 @@ def _take_turns(job: Job, loops: list[TrialLoop], stop: Stop) -> None:
     while True:
         if loop := next((loop for loop in loops if not loop.is_done() and loop.has_work()), None):
             for other in loops:
-                if other is not loop and other.pack and other.width * numbers > _KEPT_NUMBERS:
-                    other.drop_pack()
+                if other is not loop and other.trainer and other.strategy.width * numbers > _KEPT_NUMBERS:
+                    other.drop_trainer()
             loop.work()
             pause = 0.05
         elif all(loop.is_done() for loop in loops):

@@ -38,7 +38,8 @@ def test_an_effect_curve_is_the_average_over_the_other_parameters():
     details = analyse(study).details
     curve, (surface,) = details.curves["x"], details.maps
     assert curve.values == pytest.approx(5 + 2 * curve.positions, abs=0.03)
-    assert (curve.low <= curve.high).all()
+    truth = 5 + 2 * curve.positions
+    assert np.mean((curve.low <= truth) & (truth <= curve.high)) >= 0.8 and (curve.high - curve.low).max() < 0.1
     assert surface.values[12, 6] == pytest.approx(5 + surface.x_positions[6] * 4 * surface.y_positions[12], abs=0.03)
 
 

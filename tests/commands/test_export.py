@@ -10,9 +10,11 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from objectives.optimizers.table import OPTIMIZERS
-from tests import user_code
+from study.exporting.snippet import optimizer_code
+from tests import user_code, zoo
 from tests.launches import ROOT, USER_CODE, load
-from tests.objectives.packs import digits
+from tests.objectives.packs import SETTINGS, digits
+from tests.searches import make_record
 
 
 def test_an_export_holds_the_trials_the_weights_and_optimizers_that_run(command, url, tmp_path):
@@ -49,23 +51,41 @@ def test_an_export_holds_the_trials_the_weights_and_optimizers_that_run(command,
             study.best_trial.user_attrs["val_loss"], rel=1e-5
         )
 
-        code, before = runpy.run_path(folder / "optimizer.py"), model.head.weight.clone()
+        code = runpy.run_path(folder / "optimizer.py")
         assert code["BEST"] == about["best"]["hyperparameters"] == study.best_trial.user_attrs["hyperparameters"]
-        built, end_epoch = code["build"](model.parameters(), **code["BEST"])
-
-        def closure(built=built, model=model, x=x):
-            built.zero_grad()
-            (loss := cross_entropy(model(x), digits().valid.y)).backward()
-            return loss
-
-        built.step(closure)
-        end_epoch()
-        assert not torch.equal(model.head.weight, before)
 
     command("export", "--storage", url, "--out", "out")
     (tmp_path / "mine/adam").mkdir(parents=True)
     (tmp_path / "mine/adam/optimizer.py").write_text("precious")
     assert "not from a-adam" in command("export", "--storage", url, "--out", "mine", status=2).err
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_the_exported_optimizer_trains_as_the_rule_does(optimizer):
+    def build():
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 8), torch.nn.Tanh(), torch.nn.Linear(8, 10))
+
+    # One rate and a cold start, so that the optimizer's own draws decide nothing.
+    settings = SETTINGS[optimizer] | {"weight_decay": 0.01} | OPTIMIZERS[optimizer].space.fixed
+    settings |= {"learning_rates": [0.2]} if "learning_rates" in settings else {}
+    settings |= {"t0": 1e-20} if "t0" in settings else {}
+    exec(optimizer_code(make_record(optimizer=optimizer, epochs=4), {"best": settings}), code := {})
+    by_hand, exported = (zoo.HandLoop(build, digits(), optimizer, settings, (1,), 4) for _ in range(2))
+    built, end_epoch = code["build"](exported.model.parameters(), **code["BEST"])
+
+    def step(x, y, *_):
+        def closure():
+            built.zero_grad()
+            (loss := cross_entropy(exported.model(exported.inputs(x)), y)).backward()
+            return loss
+
+        return built.step(closure).item()
+
+    exported.step = step
+    for found, wanted in zip(exported.train(256), by_hand.train(256), strict=True):
+        end_epoch()
+        assert found == pytest.approx(wanted, rel=1e-7)
+    assert built.param_groups[0].get("temperature", 0) == pytest.approx(by_hand.settings.get("t0", 0), rel=1e-9, abs=0)
 
 
 def test_the_api_works_from_a_script_with_no_guard_and_no_file(tmp_path):

@@ -91,9 +91,14 @@ def test_a_signal_checkpoints_and_hands_the_trials_back(start, command, url, und
     assert results(url) == undisturbed
 
 
-def test_a_time_limit_ends_a_launch_cleanly(start, sqlite_url):
-    launch = start(sqlite_url, *SLOW, "--timeout", 8, environment={"PAUSE": "1"})
-    assert "Out of time" in launch.finish() and set(states(sqlite_url, NAME)) <= {"WAITING"}
+def test_a_time_limit_hands_back_the_trial_in_training(command, sqlite_url, undisturbed, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("PAUSE", "0.1")  # the launch would take 32 s
+        age = time.time() - psutil.Process().create_time()
+        assert "Out of time" in command("launch", *SLOW, "--workers", 1, "--timeout", age + 5).out
+    assert states(sqlite_url, NAME) == ["WAITING"] and len(leftovers(sqlite_url)) == 1
+    command("launch", *SLOW)
+    assert results(sqlite_url) == undisturbed
 
 
 def test_a_frozen_worker_loses_its_trial_and_carries_on_when_woken(start, url, undisturbed):

@@ -26,7 +26,8 @@ def test_the_budget_is_a_total_and_stock_tools_read_the_studies(command, url):
         assert f"{name}: 24 trials, best validation loss {study.best_value:.4f}" in out
         assert get_plotly_graph_objects(study._storage.get_study_system_attrs(study._study_id))
         for trial in study.trials:
-            assert trial.value == min([math.log(10), *trial.intermediate_values.values()])
+            capped = trial.user_attrs.get("capped")
+            assert trial.value == (math.log(10) if capped else min(trial.intermediate_values.values()))
     assert f"beta={1 - study.best_params['one_minus_beta']:.4g}" in out and "s3cr" not in out
     assert study.trials[0].user_attrs["curves"].keys() >= {"train_loss", "train_accuracy", "val_accuracy", "h"}
 
@@ -125,14 +126,6 @@ def test_a_range_can_be_widened_and_the_finished_trials_stay(command, sqlite_url
     after = load(sqlite_url, G2).trials
     assert after[:12] == before and len(after) == 24
     assert sum(t.params["h0"] < 1e-3 for t in after if t.user_attrs["phase"] == "survey") >= 4
-
-
-def test_a_model_that_cannot_be_packed_still_trains_and_the_plan_says_how(command, sqlite_url):
-    out = command("launch", "--model", f"{USER_CODE}:Branches", "--name", "a", "--n-trials", 4, *QUICK, "--pack", 2).out
-    assert (
-        "one trial at a time, not compiled (the model cannot" in out
-        and states(sqlite_url, "a-sgd-sa") == ["COMPLETE"] * 4
-    )
 
 
 def test_a_torchvision_classifier_trains_on_grey_images(command, sqlite_url):

@@ -1,9 +1,11 @@
 import gzip
 import pickle
+import shutil
 import struct
 import unicodedata
 from urllib.error import URLError
 
+import imagecodecs
 import numpy as np
 import psutil
 import pytest
@@ -13,13 +15,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from sklearn.datasets import load_digits
-from torch.utils.data import TensorDataset
+from torch.utils.data import Subset, TensorDataset
+from torchvision.datasets import ImageFolder
 
 from objectives.data import DATASETS, Data, image_folder, load_data
 from objectives.data.splits import Examples, prepare
 from objectives.errors import TaskError
 from study.config.settings import NAMED_DATASETS
 from tests import user_code
+from tests.objectives.packs import make_task
 
 X = np.random.default_rng(0).integers(256, size=(60, 6, 5, 3), dtype=np.uint8)
 Y = np.arange(60) % 3
@@ -77,7 +81,7 @@ def test_arrays_as_people_save_them_give_the_same_data(npz, arrays):
 
 def test_floats_normalise_to_the_same_inputs_as_bytes(npz):
     floats, whole = npz(x=X / 255, y=Y), npz(x=X, y=Y)
-    torch.testing.assert_close(*((data.train.x - data.mean) / data.std for data in (floats, whole)))
+    torch.testing.assert_close(*(((data.train.x - data.mean) / data.std).float() for data in (floats, whole)))
 
 
 def test_given_splits_are_kept_and_the_test_split_is_not_read(npz, tmp_path):
@@ -198,7 +202,7 @@ def test_a_folder_as_people_really_have_it_gives_the_right_pixels(tmp_path):
 def test_a_folder_is_decoded_once_and_again_when_it_changes(tmp_path, monkeypatch):
     first = load_data(write_images(tmp_path, ("train", "truck")))
     with monkeypatch.context() as patch:
-        patch.setattr(image_folder, "_decode", pytest.fail)
+        patch.setattr(image_folder, "decode", pytest.fail)
         assert load_data(str(tmp_path)).fingerprint == first.fingerprint
     for i in range(5):
         Image.new("RGB", (12, 12), "blue").save(tmp_path / f"truck/{i}.png")
@@ -250,3 +254,52 @@ def test_a_factory_is_read_alike_every_time_and_its_tensors_are_kept_as_they_are
 def test_a_bad_factory_names_its_cause(factory, cause):
     with pytest.raises(TaskError, match=cause):
         load_data(factory)
+
+
+def test_splits_whose_class_lists_differ_are_matched_by_name(tmp_path):
+    train, valid = (ImageFolder(write_images(tmp_path / name, name)) for name in ("ab", "b"))
+    more = ImageFolder(write_images(tmp_path / "more", "bc"))
+    assert load_data(lambda: {"train": train, "val": Subset(valid, [0, 1])}).valid.y.tolist() == [1, 1]
+    joined = load_data(lambda: {"train": train + more, "val": valid})
+    assert joined.class_names == ["a", "b", "c"] and joined.train.y.tolist() == [0] * 5 + [1] * 10 + [2] * 5
+    with pytest.raises(TaskError, match="class 'c' is not among"):
+        load_data(lambda: {"train": train, "val": more})
+
+
+@pytest.mark.parametrize(("outputs", "labels", "names"), [(3, [0, 1, 2], "2 5 7"), (8, [2, 5, 7], "0 1 2 3 4 5 6 7")])
+def test_ids_are_renumbered_only_if_the_head_has_no_score_for_them(outputs, labels, names):
+    y = np.array([2, 5, 7, -100] * 15)
+    data = prepare(Examples("x", {"train": (X, y)}, has_test=True), False, lambda _: outputs)
+    assert data.train.y.unique().tolist() == [-100, *labels]
+    assert (data.class_names, data.n_classes) == (names.split(), 3)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_numbers_that_single_precision_cannot_hold_reach_the_model(npz, dtype):
+    data, small = (npz(x=(offset + Y[:, None]).astype(dtype), y=Y) for offset in (10**10, 0))
+    inputs = [make_task(data=d, batch_size=4).runner(d, torch.device("cpu")).inputs(d.train.x) for d in (data, small)]
+    torch.testing.assert_close(*inputs, atol=1e-4, rtol=0)
+    assert data.fingerprint != npz(x=(10**10 + 2 * Y[:, None]).astype(dtype), y=Y).fingerprint
+
+
+@pytest.mark.parametrize(("suffix", "channels"), [("png", 1), ("tif", 1), ("pgm", 1), ("png", 3), ("tif", 3)])
+def test_sixteen_bits_survive_however_they_arrive(tmp_path, suffix, channels):
+    pixels = X[:20, ..., :channels] + np.uint16(1030)
+    for number, image in enumerate(pixels):
+        (path := tmp_path / "train" / "ab"[number // 10] / f"{number:02}.{suffix}").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        imagecodecs.imwrite(path, image) if channels == 3 else Image.fromarray(image[..., 0]).save(path)
+    shutil.copytree(tmp_path / "train", tmp_path / "val")
+    wanted, y = pixels.transpose(0, 3, 1, 2), torch.arange(20) // 10
+    datasets = [
+        ImageFolder(tmp_path / "train"),
+        ImageFolder(tmp_path / "train", loader=Image.open),
+        TensorDataset(torch.from_numpy(wanted), y),
+    ]
+    for source in (str(tmp_path), *(lambda each=each: {"train": each, "val": each} for each in datasets)):
+        data = load_data(source)
+        assert np.array_equal(data.train.x, wanted) and data.mean.mean() == pytest.approx(wanted.mean())
+    assert 10 < load_data(str(tmp_path), image_size=3).train.x.std() < 70
+    with pytest.raises(TaskError, match="drops most bits"):
+        load_data(lambda: ImageFolder(tmp_path / "train", torchvision.transforms.ToTensor()))

@@ -4,9 +4,11 @@ import copy
 import doctest
 import io
 import math
+import os
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -194,6 +196,94 @@ def test_both_evaluations_share_a_dropout_mask_and_batchnorm_advances_once(build
 
 
 @each
+@pytest.mark.parametrize("how", ["eager", "compiled model", "compiled function", "scripted", "apart"])
+def test_every_buffer_advances_once_and_both_evaluations_start_from_the_same(build, how):
+    def layers():
+        torch.manual_seed(0)
+        spectral = nn.utils.parametrizations.spectral_norm(nn.Linear(12, 12))
+        return nn.BatchNorm1d(6, affine=False).double(), network(nn.BatchNorm1d(12), *[spectral][: how != "scripted"])
+
+    (first, model), (once_first, once), [(x, y)] = layers(), layers(), batches(1)
+    once(once_first(x))
+    whole = None if how == "apart" else nn.Sequential(first, model)
+    forward = {
+        "eager": lambda: whole,
+        "compiled model": lambda: torch.compile(whole, backend="aot_eager"),
+        "compiled function": lambda: torch.compile(lambda x: whole(x), backend="aot_eager"),
+        "scripted": lambda: torch.jit.script(whole),
+        "apart": lambda: lambda x: model(first(x)),
+    }[how]()
+    torch.compiler.reset()
+    take_step(build(model.parameters()), lambda: cross_entropy(forward(x), y))
+    torch.testing.assert_close([*first.buffers(), *model.buffers()], [*once_first.buffers(), *once.buffers()])
+
+
+@each
+def test_pythons_and_numpys_draws_repeat_in_the_second_evaluation(build):
+    model, draws = network(), []
+    model.register_forward_pre_hook(lambda *_: draws.append((random.random(), np.random.rand(), np.random.randn())))
+    train(model, build(model.parameters()), batches(2))
+    assert draws[0] == draws[1] != draws[2] == draws[3]
+
+
+def train_a_replica(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/meet", rank=rank, world_size=2)
+    halves = [(x.chunk(2)[rank], y.chunk(2)[rank]) for x, y in batches(30)]
+    ends = {}
+    for name, build in (BUILDERS | {"sgd-sa": lambda p: SGDSA(p, [9.0, 0.3], 0.01, seed=3 + rank)}).items():
+        shared = nn.parallel.DistributedDataParallel(network())
+        ends[name] = train(shared, build(shared.parameters()), halves)
+    torch.save(ends, folder / f"{rank}.pt")
+    torch.distributed.destroy_process_group()
+
+
+def test_replicas_stay_equal_and_train_as_one_process_would_on_the_whole_batch(tmp_path):
+    torch.multiprocessing.spawn(train_a_replica, (tmp_path,), nprocs=2)
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    for name, build in (BUILDERS | {"sgd-sa": lambda p: SGDSA(p, [9.0, 0.3], 0.01, seed=3)}).items():
+        model = network()
+        torch.testing.assert_close(first[name], train(model, build(model.parameters()), batches(30)))
+
+
+def test_sgd_sa_shows_its_last_rate_and_refuses_a_scheduler():
+    model, seen = network(), set()
+    optimizer = BUILDERS["sgd-sa"](model.parameters())
+    released = optimizer.state_dict()
+    del released["param_groups"][0]["lr"]
+    optimizer.load_state_dict(released)
+    for batch in batches(20):
+        train(model, optimizer, [batch])
+        seen.add(optimizer.param_groups[0]["lr"])
+    assert seen == {2.0, 0.3, 0.1}
+    torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9).step()
+    with pytest.raises(ValueError, match="scheduler"):
+        train(model, optimizer, batches(1))
+
+
+@each
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_accumulation_is_right_within_the_closure_and_refused_outside_it(build, set_to_none):
+    model, whole = network(), network()
+    optimizer = build(model.parameters())
+
+    def backward(x, y):
+        (loss := cross_entropy(model(x), y) / 2).backward()
+        return loss
+
+    for x, y in batches(3):
+        halves = list(zip(x.chunk(2), y.chunk(2), strict=True))
+        optimizer.step(lambda halves=halves: optimizer.zero_grad(set_to_none) or sum(backward(*h) for h in halves))
+    torch.testing.assert_close(before := flat(model), train(whole, build(whole.parameters()), batches(3)))
+    optimizer.zero_grad(set_to_none)
+    backward(*halves[0])
+    with pytest.raises(ValueError, match="accumulated"):
+        optimizer.step(lambda: backward(*halves[1]))
+    assert torch.equal(flat(model), before)
+
+
+@each
 def test_a_saved_optimizer_goes_on_as_if_uninterrupted(build):
     model, data, file = network(), batches(20), io.BytesIO()
     optimizer = build(model.parameters())
@@ -328,6 +418,11 @@ def test_the_optimizers_train_under_lightning_as_in_a_plain_loop(build, tmp_path
         train(model, optimizer, batches(8))
         getattr(optimizer, "cool", lambda: None)()
     assert torch.equal(flat(module), flat(model))
+    accumulating = lightning.Trainer(
+        max_epochs=1, accelerator="cpu", accumulate_grad_batches=2, enable_checkpointing=False, **quiet
+    )
+    with pytest.raises(ValueError, match="accumulated"):
+        accumulating.fit(Module(), torch.utils.data.DataLoader(batches(8), batch_size=None))
 
 
 def test_sgd_g2_learns_fashion_mnist_from_pytorchs_own_initialisation():

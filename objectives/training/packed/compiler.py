@@ -36,7 +36,7 @@ def compile_step(step: Step, example: Sequence[Tensor], identity: str | None) ->
             program = torch.export.export(trace(), tuple(example))
             torch._inductor.aoti_compile_and_package(program, package_path=str(path), inductor_configs=_OPTIONS)
 
-    parts = (identity, _own_source()) if identity else _contents(trace())
+    parts = (identity, own_source()) if identity else _contents(trace())
     machine = torch.__version__, sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()
     layout = [(t.shape, t.stride(), t.dtype) for t in example]
     path = cache.made_once(cache.folder("steps") / f"{cache.digest(parts, machine, layout, _OPTIONS)}.pt2", build)
@@ -67,7 +67,7 @@ def _contents(graph: torch.fx.GraphModule) -> tuple[str, str]:
     return graph.code, constants.hexdigest()
 
 
-def _own_source() -> str:
+def own_source() -> str:
     root = Path(objectives.__file__).parent
     files = sorted(path for part in ("models", "optimizers", "training") for path in (root / part).rglob("*.py"))
-    return cache.digest([path.read_bytes() for path in (*files, root / "randomness.py")])
+    return cache.digest([path.read_bytes() for path in (*files, root / "randomness.py", root / "data/labels.py")])

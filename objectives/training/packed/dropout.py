@@ -1,6 +1,7 @@
 """Dropout whose mask is a function of a key, so that it is the same alone, in a pack, compiled and evaluated twice."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,21 +14,21 @@ class Keys:
     key: Tensor | None = None
     uses: int = 0  # within one forward pass, since a model may apply one layer several times
 
+    def start(self, key: Tensor | None) -> None:
+        self.key, self.uses = key, 0
 
-class KeyedDropout(nn.Module):
-    def __init__(self, p: float, keys: Keys, whole_channels: bool) -> None:
-        super().__init__()
-        self.p, self.keys, self.whole_channels = p, keys, whole_channels
 
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.p == 0:
-            return x
-        assert self.keys.key is not None
-        self.keys.uses += 1
-        shape = torch.Size([*x.shape[:2], *[1] * (x.ndim - 2)]) if self.whole_channels else x.shape
-        index = torch.arange(shape.numel(), device=x.device).view(shape)
-        bits = _mix(_mix(index) ^ _mix(self.keys.key + self.keys.uses))
-        return x * (bits >= round(self.p * 2**32)) * (1 / (1 - self.p) if self.p < 1 else 0.0)
+def _drop(layer: nn.Dropout | nn.Dropout2d, keys: Keys, x: Tensor) -> Tensor:
+    if not layer.training or layer.p == 0:
+        return x
+    keys.uses += 1
+    if keys.key is None:
+        raise ValueError("dropout is left on in evaluation")
+    shape = torch.Size([*x.shape[:2], *[1] * (x.ndim - 2)]) if isinstance(layer, nn.Dropout2d) else x.shape
+    index = torch.arange(shape.numel(), device=x.device).view(shape)
+    bits = _mix(_mix(index) ^ _mix(keys.key + keys.uses))
+    dropped = x * (bits >= round(layer.p * 2**32)) * (1 / (1 - layer.p) if layer.p < 1 else 0.0)
+    return x.copy_(dropped) if layer.inplace else dropped
 
 
 def _mix(bits: Tensor) -> Tensor:
@@ -38,9 +39,9 @@ def _mix(bits: Tensor) -> Tensor:
 
 
 def key_dropout(model: nn.Module) -> Keys:
-    """Replace the model's dropout layers; they all read the returned keys."""
+    """Make the model's dropout layers take their masks from the returned keys. The layers and their hooks stay."""
     keys = Keys()
-    for name, layer in list(model.named_modules(remove_duplicate=False)):
+    for layer in model.modules():
         if isinstance(layer, nn.Dropout | nn.Dropout2d) and type(layer).__module__.startswith("torch."):
-            model.set_submodule(name, KeyedDropout(layer.p, keys, isinstance(layer, nn.Dropout2d)))
+            layer.forward = partial(_drop, layer, keys)  # type: ignore[method-assign]
     return keys

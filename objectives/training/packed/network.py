@@ -1,65 +1,59 @@
 """A model as a pure function of one flat weight vector and its buffers."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.func import functional_call
 from torch.nn.modules.batchnorm import _NormBase
 
-from objectives.data import Data
-from objectives.models import ModelSpec
-from objectives.optimizers.rule import State
-from objectives.randomness import seeded
+from objectives.optimizers.rule import Rule, State
 from objectives.training.packed.dropout import key_dropout
+from objectives.training.runner import ModelRunner
+from objectives.training.snapshot import Snapshot, state_of
 
 BUFFER = "buffer/"
 OUTCOME = ("weights", BUFFER)  # the keys of a trial's state that make up its model
 
 
 class Network:
-    def __init__(
-        self, model_spec: ModelSpec, data: Data, device: torch.device, precision: str, channels_last: bool, packed: bool
-    ) -> None:
-        self.model_spec, self.device, self.channels_last = model_spec, device, channels_last
-        self.dtype = torch.float64 if precision == "float64" else torch.float32
-        self.bfloat16 = precision == "bfloat16"
-        self.scaling: tuple[Tensor, ...] = ()
-        if data.mean is not None and data.std is not None:
-            self.scaling = tuple(t.to(device, self.dtype) for t in (-data.mean / data.std, 1 / data.std))
-        self._example = data.train.x[:2]
-        self.model = self._build(0)
+    def __init__(self, runner: ModelRunner, vmapped: bool) -> None:
+        self.runner, self.channels_last = runner, runner.handling.channels_last
+        self.model = runner.build(0)
         self.keys = key_dropout(self.model)
         self.shapes = {name: p.shape for name, p in self.model.named_parameters() if p.requires_grad}
-        self.model.to(device)
-        # Frozen parameters are the same in every trial.
-        self.frozen = {name: p.detach() for name, p in self.model.named_parameters() if not p.requires_grad}
+        self.frozen = [name for name, p in self.model.named_parameters() if not p.requires_grad]
+        self.buffers = [name for name, _ in self.model.named_buffers()]
         self._sizes = [shape.numel() for shape in self.shapes.values()]
-        aliases = [
-            *self.model.named_parameters(remove_duplicate=False),
-            *self.model.named_buffers(remove_duplicate=False),
-        ]
-        self._tied = len({id(tensor) for _, tensor in aliases}) < len(aliases)
-        if self.bfloat16:  # a transformer's shortcut in evaluation overlooks the CPU's autocast
-            torch.backends.mha.set_fastpath_enabled(False)
-        if self.bfloat16 and packed:  # vmap's BatchNorm cannot mix precisions
+        # Each place where a tensor is held, once: torch's own tying fails on a layer that is also used twice.
+        first = {tensor: name for name, tensor in (*self.model.named_parameters(), *self.model.named_buffers())}
+        self._aliases = {
+            name: first[tensor]
+            for prefix, layer in self.model.named_modules()
+            for members in (layer.named_parameters, layer.named_buffers)
+            for name, tensor in members(prefix, recurse=False, remove_duplicate=False)
+            if name != first[tensor] and first[tensor] not in self.frozen
+        }
+        self.model.to(runner.device)
+        # The check against the plain trainer shows that these are the same in every trial.
+        self.constants = {name: value for name, value in state_of(self.model).items() if name not in self.shapes}
+        if runner.bfloat16 and vmapped:  # vmap's BatchNorm cannot mix precisions
             for layer in self.model.modules():
                 if isinstance(layer, _NormBase):
                     layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
 
-    def _build(self, seed: int) -> nn.Module:
-        with seeded(seed):
-            model = self.model_spec.build().to(self.dtype)
-            if any(map(nn.parameter.is_lazy, model.parameters())):
-                model.eval()(self.normalise(self._example.cpu(), tuple(t.cpu() for t in self.scaling)))
-        return model
+    def state_from(self, model: State) -> State:
+        return {"weights": self.flatten(model), **{BUFFER + name: model[name] for name in self.buffers}}
 
     def initial_state(self, seed: int) -> State:
-        model = self._build(seed)
-        parameters = [p.detach() for p in model.parameters() if p.requires_grad]
-        stored = [p.permute(0, 2, 3, 1) if self.channels_last and p.ndim == 4 else p for p in parameters]
-        buffers = {BUFFER + name: buffer for name, buffer in model.named_buffers()}
-        return {"weights": torch.cat([p.flatten() for p in stored]), **buffers}
+        model = self.runner.build(seed)
+        return self.state_from(dict((*model.named_parameters(), *model.named_buffers())))
+
+    def flatten(self, named: State) -> Tensor:
+        pieces = (named[name].detach() for name in self.shapes)
+        return torch.cat(
+            [(p.permute(0, 2, 3, 1) if self.channels_last and p.ndim == 4 else p).flatten() for p in pieces]
+        )
 
     def unflatten(self, w: Tensor) -> State:
         return {
@@ -69,45 +63,56 @@ class Network:
             for (name, s), piece in zip(self.shapes.items(), w.split(self._sizes), strict=True)
         }
 
-    def normalise(self, x: Tensor, scaling: tuple[Tensor, ...]) -> Tensor:
-        if scaling:
-            return torch.addcmul(scaling[0], x.to(self.dtype), scaling[1])
-        return x.to(self.dtype) if x.is_floating_point() else x
-
-    def logits(self, w: Tensor, buffers: State, x: Tensor, key: Tensor | None = None) -> Tensor:
-        """In training mode, this advances `buffers` in place.
-
-        Only a training step has a `key`, and only it uses bfloat16, so that a score is that of the exported model.
-        """
-        self.keys.key, self.keys.uses = key, 0
+    def output(self, w: Tensor, buffers: State, x: Tensor, key: Tensor | None = None) -> object:
+        """In training mode, this advances `buffers` in place, and needs a `key` for the dropout masks."""
+        self.keys.start(key)
         tensors = self.unflatten(w) | {name.removeprefix(BUFFER): buffer for name, buffer in buffers.items()}
-        given = set(buffers)
-        if self.bfloat16 and key is not None:
-            with torch.autocast(self.device.type, torch.bfloat16):
-                output = functional_call(self.model, tensors, (x,), tie_weights=self._tied)
-        else:
-            output = functional_call(self.model, tensors, (x,), tie_weights=self._tied)
+        tensors |= {alias: tensors[name] for alias, name in self._aliases.items()}
+        output = functional_call(self.model, tensors, (x,), tie_weights=False)
         # A layer may replace its buffer, where BatchNorm updates it in place.
-        buffers.update({name: tensors[name.removeprefix(BUFFER)].detach() for name in given})
-        return _as_logits(output).to(self.dtype)
+        buffers.update({name: tensors[name.removeprefix(BUFFER)].detach() for name in buffers})
+        return output
 
-    def state_dict(self, state: State) -> State:
-        """What the plain model's `load_state_dict` takes."""
-        values = self.unflatten(state["weights"]) | self.frozen
-        values |= {name.removeprefix(BUFFER): value for name, value in buffers_of(state).items()}
-        by_identity = {id(t): values[name] for name, t in (*self.model.named_parameters(), *self.model.named_buffers())}
-        entries = self.model.state_dict(keep_vars=True).items()
-        return {
-            name: by_identity[id(t)].to("cpu", copy=True).contiguous() for name, t in entries if id(t) in by_identity
-        }
+
+@dataclass(frozen=True)
+class FlatState:
+    """One place of a pack."""
+
+    network: Network
+    rule: Rule
+    tensors: State
+
+    def without_optimizer(self) -> "FlatState":
+        # Clones, since views would keep the whole pack's state alive.
+        outcome = {name: value.clone() for name, value in self.tensors.items() if name.startswith(OUTCOME)}
+        return FlatState(self.network, self.rule, outcome)
+
+    def snapshot(self) -> Snapshot:
+        network, flat = self.network, self.tensors
+        buffers = {name.removeprefix(BUFFER): value for name, value in buffers_of(flat).items()}
+        group = {key: flat[name].item() for name, key in self.rule.in_group.items() if name in flat}
+        moments: dict[str, State] = {}
+        for name, key in self.rule.per_parameter.items():
+            if name in flat:
+                pieces = network.unflatten(flat[name]) if flat[name].ndim else dict.fromkeys(network.shapes, flat[name])
+                for parameter, piece in pieces.items():
+                    moments.setdefault(parameter, {})[key] = piece
+        model = network.constants | network.unflatten(flat["weights"]) | buffers
+        return Snapshot(model, network.frozen, group, moments)
+
+
+def flatten_snapshot(network: Network, rule: Rule, snapshot: Snapshot, start: State) -> State:
+    """`start` gives what a snapshot leaves out: whatever has not changed."""
+    state = start | network.state_from(snapshot.model)
+    state |= {name: start[name].new_tensor(snapshot.group[key]) for name, key in rule.in_group.items()}
+    for name, key in rule.per_parameter.items():
+        known = {parameter: moments[key] for parameter, moments in snapshot.moments.items() if key in moments}
+        if known and start[name].ndim:
+            state[name] = network.flatten(network.unflatten(start[name]) | known)
+        elif known:
+            state[name] = max(known.values(), key=float)
+    return state
 
 
 def buffers_of(state: State) -> State:
     return {name: value for name, value in state.items() if name.startswith(BUFFER)}
-
-
-def _as_logits(output: Any) -> Tensor:
-    logits = getattr(output, "logits", output)
-    if not isinstance(logits, Tensor):
-        raise TypeError(f"the model must return a tensor of class scores, not a {type(output).__name__}")
-    return logits

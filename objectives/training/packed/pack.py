@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from objectives.data import Data, Split
+from objectives.data import Data
 from objectives.errors import describe
-from objectives.optimizers.rule import State, pick, scalars
-from objectives.optimizers.table import OPTIMIZERS
+from objectives.optimizers.rule import Rule, State, pick, scalars
 from objectives.randomness import draw_epoch, initial_seed, seeded
 from objectives.training.hardware import is_out_of_memory
 from objectives.training.packed.compiler import compile_step
 from objectives.training.packed.cuda_graph import capture
-from objectives.training.packed.network import OUTCOME, Network, buffers_of
+from objectives.training.packed.network import OUTCOME, FlatState, Network, buffers_of, flatten_snapshot
 from objectives.training.packed.step import Step, make_step, over_pack
-from objectives.training.run import Run
-from objectives.training.task import Task, load_loss
+from objectives.training.run import Epoch, Run
+from objectives.training.runner import FEW_EXAMPLES
+from objectives.training.task import Task
 
 # Minibatches are gathered, and validation is run, in pieces of about this size: a core's cache, or a GPU's fill.
 _PIECE_BYTES = {"cpu": 2**21, "cuda": 2**27}
@@ -31,36 +31,42 @@ class Readings(NamedTuple):
 
     state: State
     scalars: State  # the rule's, as they were during the epoch's last step
-    tallies: Tensor
     validation: Tensor
 
 
 class Pack:
     def __init__(
-        self, task: Task, data: Data, optimizer: str, example: Mapping[str, Any], width: int, device: torch.device
+        self, task: Task, data: Data, rule: Rule, example: Mapping[str, Any], width: int, device: torch.device
     ) -> None:
         """`example` is any valid set of hyperparameters; idle places train with it, and are never read."""
-        self.task, self.data, self.optimizer, self.rule = task, data, optimizer, OPTIMIZERS[optimizer].rule
-        self.width, self.device = width, device
-        self.network = Network(task.model_spec, data, device, task.precision, task.traits.channels_last, width > 1)
-        self.loss = load_loss(task.loss, device)
+        self.task, self.data, self.rule, self.width, self.device = task, data, rule, width, device
+        self.runner = task.runner(data, device)
+        self.network, self.loss = Network(self.runner, vmapped=width > 1), self.runner.loss(task.loss)
         self.places: list[Run | None] = [None] * width
+        self.readings: Readings | None = None
         first = self._initial_state((0,), example)
         self.state = {name: torch.stack([value.to(device)] * width) for name, value in first.items()}
-        self._arguments = (*self.network.scaling, *self.state.values())
+        self._arguments = (*self.runner.scaling, *self.state.values())
         self._make_step = partial(make_step, task, self.network, self.loss, self.rule, list(self.state), width)
         self._step = self._make_step(pick if width == 1 and device.type == "cpu" else torch.where)
         self._piece_bytes = _PIECE_BYTES.get(device.type, _PIECE_BYTES["cpu"])
 
     def speed_up(self, compiled: bool, notice: Callable[[str], None]) -> None:
         """Compile the step if asked, and capture it on a GPU. Call this while the pack is empty."""
-        graphed = self.device.type == "cuda" and self.task.traits.static and not self.task.traits.draws
+        graphed = self.device.type == "cuda"
         if not (compiled or graphed):
             return
         self.network.model.train()
         example = (*(t.clone() for t in next(self._batches())), *self._arguments)
         task = self.task
-        own = (task.model_spec, task.precision, task.augment, self.optimizer, list(self.state))
+        own = (
+            task.model_spec,
+            task.precision,
+            task.augment,
+            self.rule.step.__module__,
+            self.data.has_ignored,
+            list(self.state),
+        )
         identity = repr(own) if task.builtin else None
 
         def attempt(what: str, improve: Callable[[], Step]) -> None:
@@ -81,12 +87,14 @@ class Pack:
         w = state["weights"]
         if "weight_decay" in values:
             state |= scalars(w, weight_decay=values.pop("weight_decay"))
-        tallies = w.new_zeros(2 + sum(length for _, length in self.rule.tallies))
+        tallies = w.new_zeros(3 + sum(length for _, length in self.rule.tallies))
         return state | self.rule.start(w, **values) | {"tallies": tallies}
 
     def admit(self, run: Run) -> None:
         place = self.places.index(None)
-        state = run.state or self._initial_state(run.seed, run.hyperparameters)
+        state = self._initial_state(run.seed, run.hyperparameters)
+        if run.state:
+            state = flatten_snapshot(self.network, self.rule, run.state.snapshot(), state)
         for name, values in self.state.items():
             values[place].copy_(state[name])
         self.places[place] = run
@@ -94,8 +102,8 @@ class Pack:
     def release(self, run: Run) -> None:
         self.places = [None if other is run else other for other in self.places]
 
-    def train_epoch(self) -> Readings:
-        """Queue one epoch for every place. Nothing here waits for the device, and no `Run` changes until `record`."""
+    def train_epoch(self) -> None:
+        """Queue one epoch for every place. Nothing here waits for the device."""
         self.state["tallies"].zero_()
         self.network.model.train()
         for batch in self._batches():
@@ -105,33 +113,23 @@ class Pack:
         for name, value in self.rule.end_epoch(self.state, finished, self.task.epochs).items():
             self.state[name].copy_(value)
         state = {name: value.clone() for name, value in self.state.items()}
-        return Readings(state, during, state["tallies"], self._evaluate(state, self.data.valid))
+        self.readings = Readings(state, during, self._validate(state))
 
-    def record(self, readings: Readings) -> None:
+    def record_epoch(self) -> None:
+        assert self.readings
+        (state, scalars, validation), self.readings = self.readings, None
         steps = len(self.data.train.y) // self.task.batch_size
-        during = {name: values.tolist() for name, values in readings.scalars.items()}
-        rows = zip(self.places, readings.tallies.tolist(), readings.validation.tolist(), strict=True)
-        for place, (run, (loss, correct, *counts), (val_loss, val_accuracy)) in enumerate(rows):
+        during = {name: values.tolist() for name, values in scalars.items()}
+        rows = zip(self.places, state["tallies"].tolist(), validation.tolist(), strict=True)
+        for place, (run, (loss, correct, labelled, *counts), (val_loss, val_accuracy)) in enumerate(rows):
             if run is None:
                 continue
             tallies = {}
             for name, length in self.rule.tallies:
                 tallies[name], counts = counts[:length], counts[length:]
-            point = {"train_loss": loss / steps, "train_accuracy": correct / (steps * self.task.batch_size)}
-            point |= {"val_loss": val_loss, "val_accuracy": val_accuracy}
-            point |= self.rule.curves({name: values[place] for name, values in during.items()}, tallies)
-            run.record(point, tallies, {name: values[place] for name, values in readings.state.items()})
-
-    def test(self, run: Run) -> dict[str, float]:
-        """A run's best epoch on the test split. As on validation, no result is worse than guessing."""
-        assert self.data.test is not None
-        loss, accuracy = self.task.traits.guess_loss, 1 / self.task.model_spec.num_classes
-        if run.best:
-            state = {name: value.to(self.device)[None] for name, value in run.best.items()}
-            found_loss, found_accuracy = self._evaluate(state, self.data.test)[0].tolist()
-            if math.isfinite(found_loss):
-                loss, accuracy = min(loss, found_loss), max(accuracy, found_accuracy)
-        return {"test_loss": loss, "test_accuracy": accuracy}
+            own = {name: values[place] for name, values in during.items()}
+            epoch = Epoch(loss / steps, correct / max(labelled, 1), val_loss, val_accuracy, own, tallies)
+            run.record(epoch, FlatState(self.network, self.rule, {name: t[place] for name, t in state.items()}))
 
     def _batches(self) -> Iterator[tuple[Tensor, ...]]:
         (x, y), task = self.data.train, self.task
@@ -141,9 +139,9 @@ class Pack:
         ]
         rows, uniform, key, crops = (torch.from_numpy(np.stack(arrays, axis=1)) for arrays in zip(*drawn, strict=True))
         rows = rows.to(x.device, non_blocking=True)
-        uniform = uniform.to(self.device, self.network.dtype, non_blocking=True)
+        uniform = uniform.to(self.device, self.runner.dtype, non_blocking=True)
         crops = crops.to(self.device, non_blocking=True)
-        key = key if task.traits.draws else key.to(self.device, non_blocking=True)  # seeding reads it on the host
+        key = key.to(self.device, non_blocking=True)
         steps = max(1, self._piece_bytes // (rows[0].numel() * x[0].nbytes))
         for piece, *draws in zip(*(t.split(steps) for t in (rows, uniform, key, crops)), strict=True):
             # Data that was too large for the device is gathered on the host, and streams from there.
@@ -151,18 +149,15 @@ class Pack:
             yield from zip(*(t.to(self.device, non_blocking=True) for t in gathered), *draws, strict=True)
 
     @torch.no_grad()
-    def _evaluate(self, state: State, split: Split) -> Tensor:
-        network, width = self.network, len(state["weights"])
-        network.model.eval()
-        y = split.y.to(self.device, non_blocking=True)
-        size = max(self.task.batch_size, self._piece_bytes // (width * self.task.traits.activations))
+    def _validate(self, state: State) -> Tensor:
+        self.network.model.eval()
+        split, size = self.data.valid, self.task.batch_size
+        if self.runner.handling.least_batch == FEW_EXAMPLES:
+            most = max(size, self._piece_bytes // (self.width * self.task.traits.activations))
+            size = max(2, math.ceil(len(split.y) / math.ceil(len(split.y) / most)))
 
         def score(w: Tensor, buffers: State) -> Tensor:
-            pieces = (
-                network.normalise(x.to(self.device, non_blocking=True), network.scaling) for x in split.x.split(size)
-            )
-            logits = torch.cat([network.logits(w, buffers, x) for x in pieces])
-            return torch.stack([self.loss(logits, y), (logits.argmax(1) == y).to(logits.dtype).mean()])
+            return self.runner.score(partial(self.network.output, w, buffers), self.loss, split, size)
 
         with seeded(0):
-            return over_pack(score, width)(state["weights"], buffers_of(state))
+            return over_pack(score, self.width)(state["weights"], buffers_of(state))

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from objectives.optimizers.rule import Minibatch, Rule, State, with_weight_decay
-from objectives.randomness import seed_generators
 from objectives.training.augmentation import crop_and_flip
 from objectives.training.packed.network import Network, buffers_of
-from objectives.training.task import Loss, Task
+from objectives.training.runner import Loss, count_correct
+from objectives.training.task import Task
 
 # Takes a minibatch (x, y, uniform, key, crops), the normalisation and the state, which it updates in place.
 Step = Callable[..., object]
@@ -19,7 +19,7 @@ BATCH_ARGUMENTS = 5
 
 
 def over_pack(function: Callable[..., Any], width: int) -> Callable[..., Any]:
-    """vmap; but a pack of one does without, and so can run any model."""
+    """vmap; but a pack of one does without."""
     if width > 1:
         return torch.vmap(function)
     return lambda *arguments: tree_map(lambda t: t[None], function(*tree_map(lambda t: t[0], arguments)))
@@ -40,10 +40,10 @@ def make_step(
             x = crop_and_flip(x, crops)
 
         def evaluate(w: Tensor) -> tuple[Tensor, tuple[Tensor, State]]:
-            if task.traits.draws:
-                seed_generators(int(key))
             buffers = {name: buffer.clone() for name, buffer in buffers_of(state).items()}
-            logits = network.logits(w, buffers, x, key)
+            with network.runner.training_precision():
+                output = network.output(w, buffers, x.clone(), key)  # the model may write into it
+            logits = network.runner.logits(output)
             return loss_of(logits, y), (logits.detach(), buffers)
 
         w = state["weights"]
@@ -54,7 +54,7 @@ def make_step(
             batch = with_weight_decay(batch, w, state["weight_decay"])
         move = rule.step(w, state, batch, uniform)
         counts = rule.tally(move.events)
-        tallies = [loss, (logits.argmax(1) == y).sum(), *(counts[name] for name, _ in rule.tallies)]
+        tallies = [loss, *count_correct(logits, y), *(counts[name] for name, _ in rule.tallies)]
         total = state["tallies"] + torch.cat([tally.to(w.dtype).reshape(-1) for tally in tallies])
         return {"weights": move.weights, "tallies": total, **move.changes, **buffers}
 
@@ -63,7 +63,7 @@ def make_step(
     def step(x: Tensor, y: Tensor, uniform: Tensor, key: Tensor, crops: Tensor, *rest: Tensor) -> tuple[Tensor]:
         scaling, state = rest[: -len(names)], dict(zip(names, rest[-len(names) :], strict=True))
         with torch.no_grad():
-            for name, value in all_trials(state, network.normalise(x, scaling), y, uniform, key, crops).items():
+            for name, value in all_trials(state, network.runner.inputs(x, scaling), y, uniform, key, crops).items():
                 state[name].copy_(value)
         return (key + 1,)  # a compiled graph has to return something
 

@@ -1,0 +1,125 @@
+"""Holds the fast path against the plain trainer, on this model and loss, before any trial exists."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from objectives import cache
+from objectives.data import Data
+from objectives.errors import describe
+from objectives.optimizers.table import OPTIMIZERS
+from objectives.training.packed.compiler import own_source
+from objectives.training.packed.dropout import key_dropout
+from objectives.training.packed.pack import Pack
+from objectives.training.plain import PlainTrainer
+from objectives.training.probe import perturb, spread_sample
+from objectives.training.run import Run
+from objectives.training.snapshot import Snapshot, take_snapshot
+from objectives.training.task import Task
+
+STEPS = 3
+# Relative to how far a tensor moved: well above rounding, and well below any difference in what is computed.
+TOLERANCES = {"float64": 1e-5, "float32": 1e-2}
+_GRADIENTS = ("sgd", {"lr": 0.01})  # whose steps are the gradients themselves
+_SEEDS = ((1,), (2,))  # the template that a pack borrows constants from has another
+_CPU = torch.device("cpu")
+
+
+def why_not_packed(task: Task, data: Data, optimizer: str, hyperparameters: Mapping[str, Any]) -> str | None:
+    """None if the two agree."""
+    if task.traits.obstacle:
+        return task.traits.obstacle
+    if not task.builtin:
+        return _check(task, data, optimizer, hyperparameters)
+    # Our own code gives the same answer every time, and finding it takes longer than many trials.
+    key = (task.model_spec, task.precision, task.augment, optimizer, hyperparameters, data.fingerprint)
+
+    def store(path: Path) -> None:
+        path.write_text(_check(task, data, optimizer, hyperparameters) or "", encoding="utf-8")
+
+    path = cache.folder("checks") / f"{cache.digest(key, own_source(), torch.__version__)}.txt"
+    return cache.made_once(path, store).read_text(encoding="utf-8") or None
+
+
+class _KeyedReference(PlainTrainer):
+    """The plain trainer, given the pack's dropout masks, since torch's own cannot be drawn under vmap."""
+
+    def build(self, seed: Any) -> torch.nn.Module:
+        model = super().build(seed)
+        keys = key_dropout(model)
+        # Each step seeds torch with its key.
+        model.register_forward_pre_hook(lambda *_: keys.start(torch.tensor(torch.initial_seed())))
+        return model
+
+
+def _check(task: Task, data: Data, optimizer: str, hyperparameters: Mapping[str, Any]) -> str | None:
+    size = task.traits.handling.least_batch
+    few = replace(data, train=spread_sample(data.train, STEPS * size), valid=spread_sample(data.valid, 2 * size + 1))
+    small = replace(task, batch_size=size)
+    with warnings.catch_warnings(action="ignore"):
+        exact = replace(small, precision="float64")
+        try:
+            _train_plainly(exact, few, *_GRADIENTS)
+        except Exception:  # many models name float32 in their own code
+            exact = replace(small, precision="float32")
+        try:
+            for name, settings in (_GRADIENTS, (optimizer, hyperparameters)):
+                start, plain = _train_plainly(exact, few, name, settings)
+                if difference := _difference(start, plain, _train_in_a_pack(exact, few, name, settings, start)):
+                    return f"a pack gives other {difference} than a plain loop"
+            if small != exact:
+                _train_in_a_pack(small, few, optimizer, hyperparameters, None)
+        except Exception as error:
+            return f"it cannot run in a pack: {describe(error)[:100]}"
+    return None
+
+
+def _train_plainly(task: Task, data: Data, optimizer: str, settings: Mapping[str, Any]) -> tuple[Snapshot, Run]:
+    trainer, rule = _KeyedReference(task, data, _CPU), OPTIMIZERS[optimizer].rule
+    model = perturb(trainer.build(_SEEDS[0]))
+    start = take_snapshot(model, rule.build(model, **settings))
+    trainer.admit(run := Run(task, rule, _SEEDS[0], dict(settings), state=start))
+    trainer.train_epoch()
+    trainer.record_epoch()
+    return start, run
+
+
+def _train_in_a_pack(
+    task: Task, data: Data, optimizer: str, settings: Mapping[str, Any], start: Snapshot | None
+) -> Run:
+    rule = OPTIMIZERS[optimizer].rule
+    pack = Pack(task, data, rule, settings, len(_SEEDS), _CPU)
+    pack.admit(Run(task, rule, _SEEDS[1], dict(settings)))
+    pack.admit(run := Run(task, rule, _SEEDS[0], dict(settings), state=start))
+    pack.train_epoch()
+    pack.record_epoch()
+    return run
+
+
+def _difference(start: Snapshot, plain: Run, packed: Run) -> str | None:
+    assert plain.state and packed.state
+    tolerance, wanted, found = TOLERANCES[plain.task.precision], plain.state.snapshot(), packed.state.snapshot()
+    names = [name for name, value in start.model.items() if isinstance(value, Tensor) and name in found.model]
+
+    def distance(name: str, other: Snapshot) -> float:
+        a, b = wanted.model[name].double(), other.model[name].double()
+        return torch.where(a == b, 0, a - b).norm().item()  # a mask may hold infinities
+
+    moved = {name: distance(name, start) for name in names}
+    if not all(map(math.isfinite, moved.values())):
+        return "losses"
+    # Some gradients, such as that of a bias before BatchNorm, are rounding alone.
+    floor = 1e-3 * max(moved.values())
+    if wrong := next((name for name in names if not distance(name, found) <= tolerance * (moved[name] + floor)), None):
+        return f"values of {wrong}"
+    for curve in ("train_loss", "val_loss"):
+        (a,), (b,) = plain.curves[curve], packed.curves[curve]
+        if a is None or b is None or not math.isclose(a, b, rel_tol=tolerance):
+            return "losses"
+    return None

@@ -1,0 +1,129 @@
+"""The reference: the user's own module under a `torch.optim` optimizer, one trial at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from objectives.data import Data, Split
+from objectives.optimizers.rule import State
+from objectives.randomness import draw_epoch, initial_seed, seed_generators, seeded
+from objectives.training.augmentation import crop_and_flip
+from objectives.training.run import Epoch, Run
+from objectives.training.runner import Loss, count_correct
+from objectives.training.snapshot import restore_model, restore_optimizer, take_snapshot
+from objectives.training.task import Task
+
+
+@dataclass(frozen=True)
+class _Training:
+    run: Run
+    model: nn.Module
+    loss: Loss
+    optimizer: torch.optim.Optimizer
+
+
+class PlainTrainer:
+    width = 1
+
+    def __init__(self, task: Task, data: Data, device: torch.device) -> None:
+        self.task, self.data, self.device = task, data, device
+        self.runner = task.runner(data, device)
+        self._now: _Training | None = None
+        self._epoch: Epoch | None = None
+
+    def build(self, seed: Sequence[int]) -> nn.Module:
+        return self.runner.place(self.runner.build(initial_seed(seed)))
+
+    def admit(self, run: Run) -> None:
+        model = self.build(run.seed)
+        optimizer = run.rule.build(model, **run.hyperparameters)
+        if run.state:
+            snapshot = run.state.snapshot()
+            restore_optimizer(optimizer, restore_model(model, snapshot, self.device), snapshot)
+        self._now = _Training(run, model, self.runner.loss(self.task.loss), optimizer)
+
+    def release(self, run: Run) -> None:
+        self._now = self._epoch = None
+
+    def train_epoch(self) -> None:
+        now = self._now
+        assert now
+        task, rule, (x, y) = self.task, now.run.rule, self.data.train
+        draws = draw_epoch(now.run.seed, now.run.epoch + 1, len(y), task.batch_size, task.augment)
+        rows, crops = torch.from_numpy(draws.rows).to(x.device), torch.from_numpy(draws.crops).to(self.device)
+        now.model.train()
+        figures, events = [], []
+        for step, (uniform, key) in enumerate(zip(draws.uniform.tolist(), draws.key.tolist(), strict=True)):
+            inputs, labels = (t.index_select(0, rows[step]).to(self.device, non_blocking=True) for t in (x, y))
+            inputs = self.runner.inputs(inputs)
+            inputs = crop_and_flip(inputs, crops[step]) if task.augment else inputs
+            seed_generators(key)
+            first, happened = self._step(now, inputs, labels, uniform)
+            figures.append(first)
+            events.append(happened)
+        loss, correct, labelled = (torch.stack(column).double().sum().item() for column in zip(*figures, strict=True))
+        group = now.optimizer.param_groups[0]
+        scalars = {name: group[key] for name, key in rule.in_group.items()}
+        validation = self.evaluate(now.model, now.loss, self.data.valid)
+        self._epoch = Epoch(
+            loss / len(rows), correct / max(labelled, 1), *validation, scalars, _tallies(now.run, events)
+        )
+        changes = _end_epoch(now.run, scalars)
+        group.update({rule.in_group[name]: value.item() for name, value in changes.items()})
+
+    def record_epoch(self) -> None:
+        now = self._now
+        assert now and self._epoch
+        now.run.record(self._epoch, take_snapshot(now.model, now.optimizer))
+
+    def _step(self, now: _Training, x: Tensor, y: Tensor, uniform: list[float]) -> tuple[Sequence[Tensor], State]:
+        """The first evaluation's loss and counts, and the rule's events."""
+        first: list[Tensor] = []
+
+        def loss_fn() -> Tensor:
+            # Copies, since a rule may evaluate twice and the user's code may write into them.
+            with self.runner.training_precision():
+                output = now.model(x.clone())
+            logits = self.runner.logits(output)
+            counts = () if first else count_correct(logits, y)
+            loss = now.loss(logits, y.clone())
+            if not first:
+                first.extend([loss.detach(), *counts])
+            return loss
+
+        def closure() -> Tensor:
+            now.optimizer.zero_grad()
+            (loss := loss_fn()).backward()
+            for parameter in now.model.parameters() if self.task.traits.sparse else ():
+                if parameter.grad is not None:  # Adam and weight decay take dense gradients only
+                    parameter.grad = parameter.grad.to_dense()
+            return loss
+
+        return first, now.run.rule.drive(now.optimizer, closure, loss_fn, uniform)
+
+    @torch.no_grad()
+    def evaluate(self, model: nn.Module, loss: Loss, split: Split) -> tuple[float, float]:
+        model.eval()
+        with seeded(0):
+            found_loss, accuracy = self.runner.score(model, loss, split, self.task.batch_size).tolist()
+        return found_loss, accuracy
+
+
+def _tallies(run: Run, events: list[State]) -> dict[str, list[float]]:
+    if not run.rule.tallies:
+        return {}
+    stacked = {name: torch.from_numpy(np.array([step[name] for step in events])) for name in events[0]}
+    return {
+        name: each.sum(0).double().reshape(-1).tolist() for name, each in torch.vmap(run.rule.tally)(stacked).items()
+    }
+
+
+def _end_epoch(run: Run, scalars: dict[str, float]) -> State:
+    """The rule's own schedule, applied to the optimizer's current values."""
+    like = torch.zeros(1, dtype=torch.float64)
+    given = {name: value for name, value in run.hyperparameters.items() if name != "weight_decay"}
+    state = run.rule.start(like, **given) | {name: like.new_tensor(value) for name, value in scalars.items()}
+    return run.rule.end_epoch(state, torch.tensor(run.epoch + 1), run.task.epochs)
