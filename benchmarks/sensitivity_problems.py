@@ -1,4 +1,4 @@
-"""Functions whose Sobol indices are known, and studies of them drawn as a launch would draw them."""
+"""Functions whose Sobol indices are known, and studies of them."""
 
 import warnings
 from collections import deque

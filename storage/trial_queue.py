@@ -30,7 +30,7 @@ class TrialSource(Protocol[R]):
         """How many new trials may start now."""
 
     def propose(self, history: Sequence[Trial[R]], count: int) -> list[Trial[R]]:
-        """The next `count` trials, numbered on from the history."""
+        """Up to `count` trials, numbered on from the history. The study's lock is held, so this must be quick."""
 
 
 @dataclass
@@ -145,7 +145,11 @@ class TrialQueue(Generic[R]):
         blobs.delete(connection, self.study, blobs.CHECKPOINT, [*endings, *gone])
         for number, ending in endings.items():
             curve = results.points.get(number, {})
-            history[number] = replace(history[number], state=ending.state, value=ending.value, curve=curve)
+            attributes = history[number].record.attributes() | ending.record.attributes()
+            record = self.reader.make_record({key: attributes[key] for key in self.reader.keys if key in attributes})
+            history[number] = replace(
+                history[number], state=ending.state, value=ending.value, curve=curve, record=record
+            )
         sign = 1 if self.study.minimize else -1
         complete = [(sign * t.value, t.number) for t in history if t.state == "COMPLETE" and t.value is not None]
         if complete and (winner := min(complete)[1]) in endings:

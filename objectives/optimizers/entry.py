@@ -60,6 +60,14 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Departure:
+    """A way in which our version leaves the published rule."""
+
+    cause: str
+    attribute: str  # of a trial: the share of its steps in which it did
+
+
+@dataclass(frozen=True)
 class Optimizer:
     module: str  # its file in this package, which holds its RULE
     space: Space
@@ -75,6 +83,7 @@ class Optimizer:
     symbols: Mapping[str, str] = field(default_factory=dict)  # the paper's
     pairs: tuple[tuple[str, str], ...] = ()  # parameters that are always mapped together
     charts: tuple[Chart, ...] = ()
+    departure: Departure | None = None
 
     @property
     def rule(self) -> "Rule":

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from objectives.optimizers.entry import MAX_RATES, Chart, Limit, ListParameter, Optimizer, Series, Snippet
+from objectives.optimizers.entry import MAX_RATES, Chart, Departure, Limit, ListParameter, Optimizer, Series, Snippet
 from objectives.spaces import Range, Space
 
 _SHARE = Limit(lambda v: 0 <= v < 1, "at least 0 and below 1")
@@ -83,6 +83,7 @@ OPTIMIZERS = {
         limits={"beta": _SHARE},
         featured=("beta",),
         columns=("safeguard_share",),
+        departure=Departure("SGD-G2's safeguard", "safeguard_share"),
         symbols={"beta": "β"},
         pairs=(("one_minus_beta", "h0"),),
         charts=(

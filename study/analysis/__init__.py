@@ -3,5 +3,6 @@
 from study.analysis.indices import Index, Sensitivity, sensitivity
 from study.analysis.sample import TooFewTrialsError
 from study.analysis.summary import Analysis, analyse
+from study.records.studies import Expected
 
-__all__ = ["Analysis", "Index", "Sensitivity", "TooFewTrialsError", "analyse", "sensitivity"]
+__all__ = ["Analysis", "Expected", "Index", "Sensitivity", "TooFewTrialsError", "analyse", "sensitivity"]

@@ -7,7 +7,6 @@ import numpy as np
 
 from objectives.optimizers.entry import Chart, Series
 from study.analysis.sample import Sample
-from study.records.trials import TrialRecord
 
 SHOWN = 5
 
@@ -23,8 +22,9 @@ def traces_of(sample: Sample, chart: Chart, series: Series) -> list[Trace]:
     """From the best trials; or, if the curve starts at a tuned parameter, the best in each stretch of its range."""
     start = next((axis for axis in sample.axes if axis.name == chart.start), None)
     found: dict[int, Trace] = {}
-    for trial in (sample.trials[row] for row in np.argsort(sample.scores, kind="stable")):
-        record, name = TrialRecord.read(trial.user_attrs), f"trial {trial.number}"
+    for row in np.argsort(sample.scores, kind="stable"):
+        trial, record = sample.trials[row], sample.records[row]
+        name = f"trial {trial.number}"
         if chart.against:
             pairs = zip(record.figure(chart.against.key) or [], record.figure(series.key) or [], strict=False)
             points = sorted(pairs, key=lambda pair: pair[0])

@@ -5,13 +5,13 @@ from itertools import combinations
 
 import numpy as np
 
-from study.analysis.axes import Axis
-from study.analysis.indices import Z90, Sensitivity
-from study.analysis.sample import Sample
-from study.analysis.surrogate.kernel import basis
-from study.analysis.surrogate.process import Surrogate
+from study.analysis.axes import Axis, even_points
+from study.analysis.indices import T90, Sensitivity
+from study.analysis.model import Model
+from study.analysis.surrogate.warped import Surrogate
 
-STRETCHES = 3
+BACKGROUND = 128  # settings of the other parameters
+CURVE_DRAWS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,52 +34,35 @@ class Map:
     values: np.ndarray  # y × x, in the metric's units
 
 
-def grid(axis: Axis, stride: int) -> np.ndarray:
-    return axis.nodes if axis.choices or len(axis.nodes) <= 32 else np.linspace(0, 1, 96 // stride + 1)
-
-
-def in_units(sample: Sample, scores: np.ndarray) -> np.ndarray:
-    """A smooth surface overshoots beside a cliff, and must not promise an accuracy above 1."""
-    seen = sample.scores
-    return sample.scale.value(np.clip(scores, seen.min(), seen.max()))
-
-
-def curve(sample: Sample, axis: Axis, positions: np.ndarray, scores: np.ndarray) -> Curve:
+def curve(model: Model, axis: Axis, positions: np.ndarray, scores: np.ndarray) -> Curve:
     """`scores` has three rows: the estimate and the ends of its band."""
-    values, *ends = in_units(sample, scores)
+    values, *ends = model.sample.scale.value(scores)
     return Curve(axis, positions, values, np.minimum(*ends), np.maximum(*ends))
 
 
-def _averaged(
-    surrogate: Surrogate, kept: list[int], positions: list[np.ndarray]
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The terms that survive averaging over the other axes, and their factors along each kept axis."""
-    modes = surrogate.expansion.modes
-    survive = np.delete(modes, kept, axis=1).sum(axis=1) == 0
-    factors = [
-        np.c_[np.ones(len(along)), basis(surrogate.axes[j], along)][:, modes[survive, j]]
-        for j, along in zip(kept, positions, strict=True)
-    ]
-    return survive, factors
+def _averaged(surrogate: Surrogate, kept: list[int], points: np.ndarray, draws: int = 0) -> np.ndarray:
+    """Partial dependence (Friedman, 2001) at `points` of the kept axes: for each of some draws, or for their mean."""
+    expansion = surrogate.process.expansion
+    along = np.prod([expansion.factor(j, column) for j, column in zip(kept, points.T, strict=True)], axis=0)
+    others = expansion.terms(even_points(expansion.axes, BACKGROUND), without=kept)
+    columns = expansion.coefficients.T[:draws] if draws else [expansion.coefficients.mean(axis=1)]
+    return np.array([surrogate.expected(along * column @ others.T).mean(axis=1) for column in columns])
 
 
-def average_curves(sample: Sample, surrogate: Surrogate) -> dict[str, Curve]:
-    # Error on left-out trials beyond the fitted noise, spread over the few trials that settle each stretch of a curve.
-    even = surrogate.even
-    excess = np.mean((surrogate.left_out_errors**2 - surrogate.kernel.noise(surrogate.searched))[even])
-    unforeseen = max(excess, 0) * STRETCHES / even.sum()
+def average_curves(model: Model) -> dict[str, Curve]:
     curves = {}
-    for j, axis in enumerate(sample.axes):
-        positions = grid(axis, 3)
-        survive, (factor,) = _averaged(surrogate, [j], [positions])
-        deviation = np.sqrt((factor @ surrogate.expansion.draws[survive]).var(axis=1) + unforeseen)
-        standardised = factor @ surrogate.expansion.mean[survive] + Z90 * np.outer([0, -1, 1], deviation)
-        curves[axis.name] = curve(sample, axis, positions, surrogate.centre + surrogate.spread * standardised)
+    for j, axis in enumerate(model.sample.axes):
+        points = axis.grid(32)[:, None]
+        (mean,) = _averaged(model.surrogate, [j], points)
+        jackknife = np.mean([(_averaged(half, [j], points)[0] - mean) ** 2 for half in model.halves], axis=0)
+        deviation = np.sqrt(_averaged(model.surrogate, [j], points, CURVE_DRAWS).var(axis=0) + jackknife)
+        curves[axis.name] = curve(model, axis, points[:, 0], mean + T90 * np.outer([0, -1, 1], deviation))
     return curves
 
 
-def maps(sample: Sample, surrogate: Surrogate, indices: Sensitivity) -> list[Map]:
+def maps(model: Model, indices: Sensitivity) -> list[Map]:
     """The papers' pairs, and the pair that interacts most."""
+    sample = model.sample
     names = [axis.name for axis in sample.axes]
     named = sample.record.optimizer.pairs if sample.record else ()
     pairs = [pair for pair in named if set(pair) <= set(names)]
@@ -90,8 +73,7 @@ def maps(sample: Sample, surrogate: Surrogate, indices: Sensitivity) -> list[Map
     for pair in pairs:
         kept = [names.index(name) for name in pair]
         x, y = (sample.axes[j] for j in kept)
-        positions = [grid(x, 4), grid(y, 4)]
-        survive, (across, up) = _averaged(surrogate, kept, positions)
-        scores = surrogate.centre + surrogate.spread * (up * surrogate.expansion.mean[survive]) @ across.T
-        found.append(Map(x, y, positions[0], positions[1], in_units(sample, scores)))
+        across, up = np.meshgrid(x.grid(24), y.grid(24))
+        scores = _averaged(model.surrogate, kept, np.c_[across.ravel(), up.ravel()]).reshape(across.shape)
+        found.append(Map(x, y, across[0], up[:, 0], sample.scale.value(scores)))
     return found

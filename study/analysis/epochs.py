@@ -1,43 +1,46 @@
-"""The indices that the study would have given, had its trials stopped sooner."""
+"""The total indices that the study would have given, had its trials been shorter."""
 
 from dataclasses import replace
 
 import numpy as np
-from optuna.trial import FrozenTrial
 
-from study.analysis.indices import Sensitivity, fit_surrogates, indices_of
+from study.analysis.indices import Sensitivity, Shares
+from study.analysis.model import Model
 from study.analysis.sample import Sample
-from study.analysis.surrogate.process import Surrogate
 
 STOPS = 4
 MOST_TRIALS = 128
-POINTS = 512
+POINTS, DRAWS = 512, 8
 
 
-def _value_at(sample: Sample, trial: FrozenTrial, step: int) -> float:
-    if sample.guess is None:
-        return trial.intermediate_values.get(step, np.nan)
-    so_far = [value for epoch, value in trial.intermediate_values.items() if epoch <= step]
-    return (min if sample.scale.sign > 0 else max)([sample.guess, *so_far])
-
-
-def indices_by_epoch(sample: Sample, plain: Surrogate, final: Sensitivity) -> dict[int, Sensitivity]:
-    """From the start of the survey, where there is one, at a few epochs spaced geometrically."""
-    rows = np.flatnonzero(plain.even)[:MOST_TRIALS]
-    steps = sorted({step for row in rows for step in sample.trials[row].intermediate_values})
+def totals_by_epoch(sample: Sample, final: Sensitivity) -> dict[int, dict[str, float] | None]:
+    """At a few steps, spaced geometrically. None where no effect stands out from the noise."""
+    steps = sorted({step for curve in sample.curves for step in curve})
     if len(steps) < 2:
         return {}
-    found = {}
+    found: dict[int, dict[str, float] | None] = {}
     for step in sorted({steps[round(place) - 1] for place in np.geomspace(1, len(steps), STOPS)}):
         # Our trials' values are their curves' best, so the last epoch is the study's own result.
-        if step == steps[-1] and sample.guess is not None:
-            found[step] = final
-            continue
-        values = np.array([_value_at(sample, sample.trials[row], step) for row in rows])
-        known = np.isfinite(values)
-        if known.sum() < max(10, 0.8 * len(rows)):
-            continue
-        kept = rows[known]
-        early = replace(sample, positions=sample.positions[kept], values=values[known], searched=sample.searched[kept])
-        found[step] = indices_of(early, *fit_surrogates(early), POINTS)
+        if step == steps[-1] and sample.record:
+            found[step] = {name: index.value for name, index in final.total.items()} if final.detected else None
+        elif early := _cut_short(sample, step):
+            model = Model(early)
+            totals = Shares(model.surrogate, DRAWS, POINTS).total.mean(axis=1).clip(0, 1).tolist()
+            names = (axis.name for axis in sample.axes)
+            found[step] = dict(zip(names, totals, strict=True)) if model.detection.anything else None
     return found if len(found) > 1 else {}
+
+
+def _cut_short(sample: Sample, step: int) -> Sample | None:
+    curves = [{at: score for at, score in curve.items() if at <= step} for curve in sample.curves]
+    stopped = sample.stopped & [max(curve, default=step) < step for curve in sample.curves]
+    if sample.record:
+        scores = np.array([min(curve.values(), default=sample.cap) for curve in curves])
+    else:
+        scores = np.array([curve.get(step, np.nan) for curve in curves])
+    scores[stopped | sample.failed] = np.nan
+    usable = (np.isfinite(scores) | (stopped & [bool(curve) for curve in curves])) & ~sample.confirming
+    rows = np.flatnonzero(usable)[:MOST_TRIALS]
+    if np.isfinite(scores[rows]).sum() < sample.least:
+        return None
+    return replace(sample, scores=scores, curves=tuple(curves), stopped=stopped).only(rows)

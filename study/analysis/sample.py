@@ -1,22 +1,24 @@
-"""The trials of a study that have a final value, as arrays."""
+"""A study's finished trials as arrays, whether they ran to the end, were stopped or failed."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from objectives.spaces import users_name
-from study.analysis.axes import Axis, union_domain
+from study.analysis.axes import Axis, find_axes, has_dependent_ranges
 from study.config.errors import InputError
 from study.records.studies import StudyRecord, read_record
-from study.records.trials import SEARCH, SURVEY, TrialRecord
+from study.records.trials import CONFIRM, SEARCH, SURVEY, TrialRecord
 
-MOST_TRIALS = 2000
-# Independent uniform draws pass this bound on Kolmogorov's statistic 998 times in 1,000.
-EVEN = 1.85
+MOST_TRIALS = 2000  # since a fit's cost is cubic
+LEAST_TRIALS, LEAST_ENDS = 10, 4
+AMPLE_PER_PARAMETER = 10  # Loeppky, Sacks and Welch, "Choosing the Sample Size of a Computer Experiment", 2009
+EVEN = 1.85  # independent uniform draws pass this bound on Kolmogorov's statistic 998 times in 1,000
+EXPLODED = 20  # times the spread of the better three quarters: a value further out says nothing by its size
 
 
 class TooFewTrialsError(InputError):
@@ -25,128 +27,256 @@ class TooFewTrialsError(InputError):
 
 @dataclass(frozen=True)
 class Scale:
-    """From the metric's own units to the scale analysed, on which lower is better."""
+    """From the metric's own units to scores, for which lower is better."""
 
     metric: str
     sign: float
-    log: bool
+    log: bool = False
+    unit: float = 1.0  # so that squares of a foreign study's values cannot overflow
 
     @property
     def name(self) -> str:
         return f"log {self.metric}" if self.log else self.metric
 
-    def score(self, values: np.ndarray) -> np.ndarray:
-        return self.sign * (np.log(np.maximum(values, 1e-12)) if self.log else values)
+    def score(self, values: Any) -> Any:
+        return self.sign * (np.log(np.maximum(values, 1e-12)) if self.log else values / self.unit)
 
     def value(self, scores: Any) -> Any:
-        return np.exp(self.sign * scores) if self.log else self.sign * scores
+        return np.exp(self.sign * scores) if self.log else self.sign * self.unit * scores
+
+
+@dataclass(frozen=True)
+class Census:
+    """Of all the finished trials, modelled or not."""
+
+    complete: int
+    stopped: int
+    failed: int
+    diverged: int
+    infeasible: int
+    strays: int  # drawn from outside the ranges of the rest
+    best: float | None  # among the feasible
+
+    @property
+    def total(self) -> int:
+        return self.complete + self.stopped + self.failed
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     axes: tuple[Axis, ...]
+    constant: tuple[str, ...]
+    dependent: bool  # whether some range depends on another parameter
     scale: Scale
+    record: StudyRecord | None  # None for a study that is not ours
+    census: Census
+    cap: float  # the score that stands for any worse
+    exploded: int
+    # For each trial:
     trials: tuple[FrozenTrial, ...]
+    records: tuple[TrialRecord, ...]
     positions: np.ndarray  # trials × axes
     active: np.ndarray  # trials × axes: False where a conditional parameter was not drawn
-    values: np.ndarray
+    scores: np.ndarray  # NaN unless it ran to the end
+    curves: tuple[dict[int, float], ...]  # scores by step
+    stopped: np.ndarray
+    failed: np.ndarray
     diverged: np.ndarray
-    searched: np.ndarray  # drawn by an adaptive sampler, or spared by a pruner
-    pruned: int
-    constant: tuple[str, ...]
-    record: StudyRecord | None  # None for a study that is not ours
+    infeasible: np.ndarray
+    searched: np.ndarray  # drawn by an adaptive sampler
+    confirming: np.ndarray
 
     @property
-    def guess(self) -> float | None:
-        return self.record.definition.guess if self.record else None
+    def least(self) -> int:
+        return least_trials(self.axes)
 
     @property
-    def scores(self) -> np.ndarray:
-        return self.scale.score(self.values)
+    def ample(self) -> int:
+        return AMPLE_PER_PARAMETER * (len(self.axes) + 1)
+
+    @property
+    def is_ample(self) -> bool:
+        return len(self.trials) >= self.ample
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.scale.value(self.scores)
+
+    def only(self, rows: np.ndarray) -> "Sample":
+        arrays = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        tuples = {name: tuple(getattr(self, name)[row] for row in rows) for name in ("trials", "records", "curves")}
+        return replace(self, **arrays, **tuples)  # type: ignore[arg-type]
+
+    def position_of(self, params: Mapping[str, Any]) -> np.ndarray:
+        return np.array([axis.position(params[axis.name]) if axis.name in params else 0.5 for axis in self.axes])
+
+    def params_at(self, point: np.ndarray) -> dict[str, Any]:
+        return {axis.name: axis.value(float(position)) for axis, position in zip(self.axes, point, strict=True)}
+
+    def curve_of(self, values: Mapping[int, float]) -> dict[int, float]:
+        return {step: min(float(self.scale.score(v)), self.cap) for step, v in values.items() if math.isfinite(v)}
+
+
+def least_trials(axes: Sequence[Axis]) -> int:
+    """Enough for a parabola along each axis."""
+    return max(LEAST_TRIALS, 2 * len(axes) + 2)
 
 
 def read_sample(study: optuna.Study) -> Sample:
     if len(study.directions) != 1:
         raise InputError(f"Study {study.study_name!r} has {len(study.directions)} objectives; the analysis needs one.")
-    record = read_record(study.user_attrs)
-    everything = study.get_trials(deepcopy=False)
-    pruned = [trial.number for trial in everything if trial.state == TrialState.PRUNED]
-    trials = _thin([trial for trial in everything if trial.state == TrialState.COMPLETE])
-    axes, constant = _axes(trials, record.optimizer.symbols if record else {})
-    records = [TrialRecord.read(trial.user_attrs) for trial in trials]
+    sign = -1.0 if study.direction == optuna.study.StudyDirection.MAXIMIZE else 1.0
+    scale = Scale((study.metric_names or ["objective value"])[0], sign)
+    return make_sample(study.get_trials(deepcopy=False), read_record(study.user_attrs), scale)
 
-    values = np.array([trial.value for trial in trials], dtype=float)
-    finite = np.isfinite(values)
-    needed = max(10, 2 * len(axes) + 2)
-    if finite.sum() < needed:
+
+def make_sample(
+    everything: Sequence[FrozenTrial],
+    record: StudyRecord | None,
+    scale: Scale,
+    most: int = MOST_TRIALS,
+    least: int | None = None,
+) -> Sample:
+    finished = [trial for trial in everything if trial.state.is_finished()]
+    records = {trial.number: TrialRecord.read(trial.user_attrs) for trial in finished}
+    axes, constant = find_axes([trial for trial in finished if trial.params], record)
+    within = [t for t in finished if t.params and all(axis.holds(t.params) for axis in axes)]
+
+    def diverged(trial: FrozenTrial) -> bool:
+        return records[trial.number].diverged or (_ended(trial) and scale.sign * (trial.value or 0) == math.inf)
+
+    feasible = [t.value for t in finished if _ended(t) and not _infeasible(t) and t.value is not None]
+    census = Census(
+        complete=sum(map(_ended, finished)),
+        stopped=sum(map(_stopped, finished)),
+        failed=sum(not (_ended(trial) or _stopped(trial)) for trial in finished),
+        diverged=sum(map(diverged, finished)),
+        infeasible=sum(map(_infeasible, finished)),
+        strays=sum(bool(trial.params) for trial in finished) - len(within),
+        best=min(feasible, key=lambda value: scale.sign * value, default=None),
+    )
+    trials = _thin(within, most, lambda trial: records[trial.number].phase == CONFIRM)
+    _check_enough(census, axes, trials, least or least_trials(axes))
+
+    def mask(holds: Any) -> np.ndarray:
+        return np.array([bool(holds(trial)) for trial in trials])
+
+    values = np.array([trial.value if _ended(trial) else np.nan for trial in trials], dtype=float)
+    finite = values[np.isfinite(values)]
+    scale = replace(scale, unit=float(np.median(abs(finite))) or float(abs(finite).max()) or 1.0)
+    if record:
+        scale = replace(scale, metric=record.metric.label, log=record.metric.log and bool((finite >= 0).all()))
+    scores, (floor, worst) = scale.score(values), _ordinary_range(scale.score(finite))
+    cap = float(scale.score(record.definition.guess)) if record else math.inf
+    cap = cap if cap > np.quantile(scale.score(finite), 0.5) else math.inf
+    positions, active = _positions(trials, axes)
+    sample = Sample(
+        axes=axes,
+        constant=constant,
+        dependent=has_dependent_ranges(trials),
+        scale=scale,
+        record=record,
+        census=census,
+        cap=cap,
+        exploded=0 if cap < math.inf else int(((scores > worst) | (scores < floor)).sum()),
+        trials=tuple(trials),
+        records=tuple(records[trial.number] for trial in trials),
+        positions=positions,
+        active=active,
+        scores=scores.clip(floor, worst if cap == math.inf else cap),
+        curves=(),
+        stopped=mask(_stopped),
+        failed=mask(lambda trial: not (_ended(trial) or _stopped(trial))),
+        diverged=mask(diverged),
+        infeasible=mask(_infeasible),
+        searched=_searched([records[trial.number].phase for trial in trials], axes, positions),
+        confirming=mask(lambda trial: record and records[trial.number].phase == CONFIRM),
+    )
+    return replace(sample, curves=_tamed([sample.curve_of(trial.intermediate_values) for trial in trials], cap))
+
+
+def _ended(trial: FrozenTrial) -> bool:
+    return trial.state == TrialState.COMPLETE
+
+
+def _stopped(trial: FrozenTrial) -> bool:
+    """A trial that was pruned with no curve, or on NaN, could not be run: it counts as failed."""
+    curve = trial.intermediate_values
+    return trial.state == TrialState.PRUNED and bool(curve) and math.isfinite(curve[max(curve)])
+
+
+def _infeasible(trial: FrozenTrial) -> bool:
+    return any(not value <= 0 for value in trial.constraints.values())
+
+
+def _check_enough(census: Census, axes: Sequence[Axis], trials: Sequence[FrozenTrial], needed: int) -> None:
+    lost = census.diverged + census.failed
+    if census.total and lost >= census.total:
+        how = "diverged" if not census.failed else "failed" if not census.diverged else "diverged or failed"
+        raise TooFewTrialsError(f"All {census.total} trials {how}, so nothing can be recommended. Try other ranges.")
+    ends = sum(_ended(trial) and math.isfinite(trial.value or 0) for trial in trials)
+    usable = ends + sum(map(_stopped, trials))
+    if usable < needed or ends < LEAST_ENDS:
         raise TooFewTrialsError(
-            f"Too few trials to tell what matters: {finite.sum()} ran to the end with a finite value, "
-            f"and the analysis needs at least {needed}."
+            f"Too few trials to tell what matters: {usable} have a finite result, of which {ends} ran to the end, and "
+            f"the analysis needs at least {needed} and {LEAST_ENDS}."
         )
     if not axes:
         raise TooFewTrialsError("No parameter varies among the finished trials, so there is nothing to analyse.")
-    sign = -1.0 if study.direction == optuna.study.StudyDirection.MAXIMIZE else 1.0
-    metric = record.metric.label if record else (study.metric_names or ["objective value"])[0]
-    flagged = np.array([each.diverged for each in records])
 
+
+def _thin(trials: list[FrozenTrial], most: int, kept: Any) -> list[FrozenTrial]:
+    """The first half, which holds the survey's start, a spread of the rest, and any that are to be `kept`."""
+    if len(trials) <= most:
+        return trials
+    rows = {*range(most // 2), *np.linspace(most // 2, len(trials) - 1, most // 2).astype(int).tolist()}
+    return [trial for row, trial in enumerate(trials) if row in rows or kept(trial)]
+
+
+def _ordinary_range(scores: np.ndarray) -> tuple[float, float]:
+    """The best and worst scores that have not exploded: that no wide gap parts from the bulk."""
+    ordered = np.sort(scores)
+    low, high = len(ordered) // 10, len(ordered) - 1 - len(ordered) // 4
+    for side, end in ((1, len(ordered) - 1), (-1, 0)):
+        while (edge := high if side > 0 else low) != end:
+            spread = ordered[high] - ordered[low]
+            if spread and abs(ordered[edge + side] - ordered[edge]) > EXPLODED * spread:
+                break
+            low, high = (low, high + 1) if side > 0 else (low - 1, high)
+    return float(ordered[low]), float(ordered[high])
+
+
+def _tamed(curves: list[dict[int, float]], cap: float) -> tuple[dict[int, float], ...]:
+    if cap < math.inf or not any(curves):
+        return tuple(curves)
+    floor, worst = _ordinary_range(np.array([f(curve.values()) for curve in curves if curve for f in (min, max)]))
+    return tuple({step: min(max(score, floor), worst) for step, score in curve.items()} for curve in curves)
+
+
+def _positions(trials: Sequence[FrozenTrial], axes: Sequence[Axis]) -> tuple[np.ndarray, np.ndarray]:
     # The value cannot depend on a parameter that was not drawn, so a random position is as true as any, and it
     # leaves the credit for the switch with the parameter that threw it.
-    positions = np.random.default_rng(0).random((len(trials), len(axes)))
-    active = np.array([[axis.name in trial.params for axis in axes] for trial in trials])
-    for j, axis in enumerate(axes):
-        drawn = [
-            trial.params[axis.name] if axis.name in trial.params else axis.value(position)
-            for trial, position in zip(trials, positions[:, j], strict=True)
+    random = np.random.default_rng(0).random((len(trials), len(axes))).tolist()
+    positions = [
+        [
+            axis.position(trial.params[axis.name] if axis.name in trial.params else axis.value(unit))
+            for axis, unit in zip(axes, units, strict=True)
         ]
-        positions[:, j] = [axis.position(value) for value in drawn]
-
-    return Sample(
-        axes=axes,
-        scale=Scale(metric, sign, log=bool(record and record.metric.log and (values >= 0).all())),
-        trials=tuple(trials),
-        positions=positions,
-        active=active,
-        values=values.clip(values[finite].min(), values[finite].max()),
-        diverged=flagged | (sign * values == np.inf),
-        searched=_searched(trials, axes, positions, min(pruned, default=len(everything))),
-        pruned=len(pruned),
-        constant=constant,
-        record=record,
-    )
+        for trial, units in zip(trials, random, strict=True)
+    ]
+    return np.array(positions), np.array([[axis.name in trial.params for axis in axes] for trial in trials])
 
 
-def _thin(trials: list[FrozenTrial]) -> list[FrozenTrial]:
-    """At most MOST_TRIALS, since a fit's cost is cubic: the first half, which holds the survey, and a spread."""
-    if len(trials) <= MOST_TRIALS:
-        return trials
-    half = MOST_TRIALS // 2
-    return trials[:half] + [trials[i] for i in np.linspace(half, len(trials) - 1, half).astype(int)]
-
-
-def _axes(trials: Sequence[FrozenTrial], symbols: Mapping[str, str]) -> tuple[tuple[Axis, ...], tuple[str, ...]]:
-    axes, constant = [], []
-    # Sorted, because storages differ in the order they give, and the seeded results must not.
-    for name in sorted({name for trial in trials for name in trial.params}):
-        holders = [trial for trial in trials if name in trial.params]
-        kinds = [trial.distributions[name] for trial in holders]
-        if domain := union_domain(kinds, [trial.params[name] for trial in holders]):
-            axes.append(Axis(name, domain, symbols.get(users_name(name))))
-        else:
-            constant.append(name)
-    return tuple(axes), tuple(constant)
-
-
-def _searched(trials: list[FrozenTrial], axes: Sequence[Axis], positions: np.ndarray, first_pruned: int) -> np.ndarray:
-    phases = [TrialRecord.read(trial.user_attrs).phase for trial in trials]
-    if all(phase in (SURVEY, SEARCH) for phase in phases):
-        return np.array(phases) == SEARCH
-    # With no record of the phase, the survey is the longest opening run that is unpruned and evenly spread.
-    count = sum(trial.number < first_pruned for trial in trials)
+def _searched(phases: list[str | None], axes: Sequence[Axis], positions: np.ndarray) -> np.ndarray:
+    if any(phase in (SURVEY, SEARCH) for phase in phases):
+        return np.array([phase != SURVEY for phase in phases])
+    # With no record of the phase, the survey is the longest opening run that is evenly spread.
+    count = len(positions)
     while count > 1 and unevenness(axes, positions[:count]) > EVEN:
         # The search began where the rest of the run is most clearly uneven.
         starts = range(0, count, 1 + count // 100)
         count = max(starts, key=lambda start: unevenness(axes, positions[start:count]))
-    return np.arange(len(trials)) >= count
+    return np.arange(len(positions)) >= count
 
 
 def unevenness(axes: Sequence[Axis], positions: np.ndarray) -> float:

@@ -18,7 +18,8 @@ from study.planning.studies import OpenStudy, open_studies, search_job, stored_d
 from study.records.finding import connect
 from study.records.progress import read_progress
 from study.records.studies import reread
-from study.views.words import plural, show_best, show_settings
+from study.records.trials import CONFIRM, SEARCH, SURVEY
+from study.views.words import plural, show_answer
 from study.workers.supervisor import supervise
 
 
@@ -75,7 +76,7 @@ def describe_job(plan: Plan, job: Job) -> list[str]:
 def describe_study(opened: OpenStudy) -> str:
     search = opened.search
     done = f"; {opened.left or 'none'} left to run" if opened.left < search.n_trials else ""
-    phases = f"{search.survey} survey, {search.n_trials - search.survey} search"
+    phases = ", ".join(f"{getattr(search.allocation, phase)} {phase}" for phase in (SURVEY, SEARCH, CONFIRM))
     return f"Study    {opened.study.name}: {plural(search.n_trials, 'trial')} ({phases}){done}"
 
 
@@ -83,16 +84,11 @@ def _result(database: Database, opened: list[OpenStudy]) -> str:
     lines = []
     with database.reading() as connection:
         for study in (reread(connection, each.study) for each in opened):
-            progress, record = read_progress(connection, study), study.record
-            best = progress.best
-            lines.append(f"\n{study.name}: {plural(progress.finished, 'trial')}, {show_best(record.metric, best)}")
-            if best:
-                lines.append(f"  trial {best.number}: {show_settings(best.settings or best.hyperparameters)}")
-                derived = best.hyperparameters.keys() - best.settings.keys() - study.space.fixed.keys()
-                for name in derived & record.optimizer.symbols.keys() if best.settings else ():
-                    lines.append(f"  {show_settings({record.optimizer.symbols[name]: best.hyperparameters[name]})}")
-            if record.pruning:
-                lines.append(f"  {record.pruning.summary}")
+            progress = read_progress(connection, study)
+            stopped = progress.states.get("PRUNED")
+            early = f", of which {stopped} were stopped early" if stopped else ""
+            lines.append(f"\n{study.name}: {plural(progress.finished, 'trial')}{early}")
+            lines += [f"  {line}" for line in show_answer(study, progress)]
     return "\n".join(lines)
 
 

@@ -7,17 +7,17 @@ from storage import leases, schema, trials
 from study.config.settings import Settings
 from study.records.finding import connect, find
 from study.records.progress import read_progress
-from study.views.words import show_best, show_settings
+from study.views.words import show_answer
 
 
 def print_overview(settings: Settings) -> None:
     database = connect(settings)
-    found, records, lines = find(database, settings.name), [], []
+    studies, records, lines = find(database, settings.name), [], []
     # A study that a stock tool copied into another database has none of our tables beside it.
     leased = schema.has_our_tables(database)
     with database.reading() as connection:
         live = leases.live_workers(database, connection) if leased else []
-        for study in found:
+        for study in studies:
             progress, rate = read_progress(connection, study), trials.recent_rate(connection, study)
             held = list(leases.holders(connection, study).values()) if leased else []
             workers = [
@@ -33,6 +33,7 @@ def print_overview(settings: Settings) -> None:
                     "finished": progress.finished,
                     "states": progress.states,
                     "trials_per_minute": rate,
+                    "recommended": (found := study.record.recommendation) and found.attributes(),
                     "best": progress.best and asdict(progress.best),
                     "workers": workers,
                 }
@@ -42,9 +43,7 @@ def print_overview(settings: Settings) -> None:
             lines.append(
                 f"{study.name}: {progress.finished}{f'/{total}' if total else ''} trials ({states or 'none'}){pace}"
             )
-            if best := progress.best:
-                chosen = show_settings(best.settings or best.hyperparameters)
-                lines.append(f"  {show_best(study.record.metric, best)}, trial {best.number}: {chosen}")
+            lines += [f"  {line}" for line in show_answer(study, progress)]
             lines += ["  worker {pid} on {host}, {device}: holds {trials}".format(**w) for w in workers] or [
                 "  no live workers"
             ]

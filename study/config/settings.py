@@ -55,8 +55,8 @@ class Settings(BaseModel):
     space: dict[str, dict[str, Any]] = {}
 
     n_trials: int = _count(200, 1, 100_000, "each study's total, over all workers and launches")
-    survey: int | None = _count(None, 0, 100_000, "how many of them are Sobol points (default: about half)")
-    pruner: Literal["calibrated", "none"] = _about("calibrated", "stop search trials that the survey shows cannot win")
+    survey: int | None = _count(None, 0, 100_000, "how many of them are Sobol points (default: three quarters or more)")
+    pruner: Literal["calibrated", "none"] = _about("calibrated", "stop trials whose end the study's curves can infer")
     widen: bool = _about(False, "accept ranges wider than the stored ones, and keep the finished trials")
 
     workers: int | None = _count(None, 1, 512, "processes on this machine (default: one for each GPU, or else core)")

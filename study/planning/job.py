@@ -1,6 +1,6 @@
 """What the launcher hands to each worker."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -24,13 +24,17 @@ class Schedule(TrialSource[TrialRecord], Protocol):
 
     def is_done(self, history: Sequence[Trial]) -> bool: ...
 
+    def learn(self, history: Sequence[Trial]) -> bool:
+        """Whatever takes time, with no lock held. Says whether `propose` now has more to offer."""
+
+    def should_stop(self, trial: Trial, curve: Mapping[int, float]) -> bool: ...
+
 
 @dataclass(frozen=True)
 class StudyJob:
     study: OurStudy
     schedule: Schedule
     strategy: Strategy
-    prune: bool = False
 
 
 @dataclass(frozen=True)

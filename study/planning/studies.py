@@ -18,7 +18,8 @@ from study.records import studies
 from study.records.finding import all_studies
 from study.records.progress import read_progress
 from study.records.studies import Budget, Definition, OurStudy, StudyRecord, ours, read_studies
-from study.search.sampling import Search, default_survey
+from study.search.allocation import default_survey
+from study.search.sampling import Search
 
 Notice = Callable[[str], None]
 
@@ -56,10 +57,8 @@ def open_studies(database: Database, plan: Plan, spaces: Mapping[str, Space], no
 
 
 def search_job(database: Database, plan: Plan, opened: list[OpenStudy]) -> Job:
-    prune = plan.settings.pruner != "none"
     study_jobs = [
-        StudyJob(o.study, o.search, plan.strategy(o.optimizer, o.search.n_trials, o.search.example()), prune)
-        for o in opened
+        StudyJob(o.study, o.search, plan.strategy(o.optimizer, o.search.n_trials, o.search.example())) for o in opened
     ]
     return plan.job(database, study_jobs, sum(o.left for o in opened))
 
@@ -77,26 +76,27 @@ def _open(connection: sa.Connection, plan: Plan, optimizer: str, space: Space) -
     settings = plan.settings
     study = find_or_create(connection, f"{settings.study_name}-{optimizer}", plan.record(optimizer, space))
     space = check_space(study.name, study.space, space, settings.widen)
-    budget = _budget(settings, study.record.budget, len(space.tuned), widened=space != study.space)
+    budget = _budget(settings, study.record.budget, widened=space != study.space)
     study = studies.update(connection, study, space=space, budget=budget)
     if study.definition.parameters is None:  # format 1 did not record them, so from here on they are today's
         today = plan.definition(optimizer)
         completed = study.definition.model_copy(update={"parameters": today.parameters, "response": today.response})
         study = studies.update(connection, study, definition=completed)
-    search = Search(study.record, settings.n_trials, min(budget.survey, settings.n_trials))
+    survey = min(budget.survey, settings.n_trials if budget.survey_given else default_survey(settings.n_trials))
+    search = Search(study.record, settings.n_trials, survey, prune=settings.pruner != "none")
     return OpenStudy(study, search, max(0, settings.n_trials - read_progress(connection, study).finished))
 
 
-def _budget(settings: Settings, before: Budget, n_parameters: int, widened: bool) -> Budget:
+def _budget(settings: Settings, before: Budget, widened: bool) -> Budget:
     n_trials = max(settings.n_trials, before.n_trials)
     if settings.survey is not None:
         survey = settings.survey
     elif widened:  # the new ground needs surveying
-        survey = before.survey + default_survey(n_trials - before.n_trials, n_parameters)
+        survey = before.survey + default_survey(n_trials - before.n_trials)
     elif before.survey_given:
         survey = before.survey
     else:
-        survey = max(before.survey, default_survey(n_trials, n_parameters))
+        survey = max(before.survey, default_survey(n_trials))
     return Budget(n_trials=n_trials, survey=survey, survey_given=settings.survey is not None or before.survey_given)
 
 

@@ -74,9 +74,25 @@ class Inputs(Record):
     class_names: list[str] = []
 
 
-class Pruning(Record):
-    summary: str
-    epochs: list[int] = []
+@dataclass(frozen=True)
+class Expected:
+    """A mean over seeds with its 90% interval, in the metric's units. For a loss it is the geometric mean."""
+
+    value: float
+    low: float
+    high: float
+    seed_deviation: float
+    runs: int  # that measured it; 0 for a prediction
+
+
+class Recommendation(Record):
+    """The analysis's answer, kept so that `status` need not work it out."""
+
+    trials: int  # that had finished
+    settings: dict[str, Any] = {}  # the tuned parameters, as users write them
+    hyperparameters: dict[str, Any] = {}
+    expected: Expected | None = None  # None if nothing can be recommended
+    notes: list[str] = []
 
 
 class Finalist(Record):
@@ -112,7 +128,7 @@ class StudyRecord(Record):
     sources: Sources = Sources()
     inputs: Inputs = Inputs()
     versions: dict[str, str] = {}
-    pruning: Pruning | None = None
+    recommendation: Recommendation | None = None
     analysed_trials: int = 0
     # Of a comparison's reruns:
     test_data: str | None = None

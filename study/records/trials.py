@@ -10,7 +10,7 @@ from storage import trials
 from storage.studies import StoredStudy
 from study.records.record import Record
 
-SURVEY, SEARCH = "survey", "search"
+SURVEY, SEARCH, CONFIRM = "survey", "search", "confirm"
 SELECTION, VERDICT = "selection", "verdict"  # the phases of a comparison's reruns
 
 
@@ -24,6 +24,7 @@ class TrialRecord(Record):
     hyperparameters: dict[str, Any] | None = None
     seed: tuple[int, ...] = ()
     rerun: str | None = None
+    tests: str | None = None  # the end of a safe range, for a confirming trial that is not the recommended setting
     # Added when it ends:
     diverged: StrictBool = False
     capped: StrictBool = False  # its value, or its test figures, are those of guessing and not what was measured
@@ -42,7 +43,9 @@ class TrialRecord(Record):
 
 Trial = trials.Trial[TrialRecord]
 Ending = trials.Ending[TrialRecord]
-CLAIM = trials.Reader(TrialRecord.read, ("phase", "hyperparameters", "seed", "rerun"))  # all that a worker needs
+CLAIM = trials.Reader(
+    TrialRecord.read, ("phase", "hyperparameters", "seed", "rerun", "tests", "diverged")
+)  # all that a worker needs
 RESULT = trials.Reader(TrialRecord.read, tuple(TrialRecord.model_fields.keys() - {"curves"}))
 
 

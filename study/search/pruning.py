@@ -1,94 +1,89 @@
-"""Stops a search trial once the study's own survey shows that it will not be among the best."""
+"""Which trials go on after a first look: those whose end is most promising, or hardest to infer.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+The decision rests on recorded curves alone, so the analysis can infer the others' ends without bias.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from study.records.studies import StudyRecord
-from study.records.trials import SURVEY, Trial
+from storage.trials import COUNTED
+from study.analysis.sample import Sample
+from study.analysis.surrogate.endings import Forecast, forecast_from
+from study.records.trials import CONFIRM, SEARCH, SURVEY, Trial
+from study.search.allocation import Allocation, first_look
 
-MIN_CURVES = 10
-TOP = 10  # twice the five that must survive: some places are the survey's, and a winner is often a late surprise
-MIN_RANK_CORRELATION = 0.85  # with the final value; below it, an epoch says too little
-FITTED_SHARE = 0.8  # the worst curves have mostly diverged, and say nothing of the competitors
-DEVIATIONS = 3  # of the forecast's error
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """The best final value that can be hoped for from a level at one epoch."""
-
-    slope: float
-    intercept: float
-
-    def hope(self, level: float) -> float:
-        return min(level, self.slope * level + self.intercept)
+LEAST_SKILL = 0.2  # R² on left-out trials: a forecast below it has not shown that ends can be inferred
+SEARCH_CLAIM = 0.65  # of the whole runs beyond the anchors: what the survey leaves for the search
+MOST_SHARE = 0.8  # of the search's trials go on, since some always fall over a cliff
+LEAST_PEERS = 8
+GROWTH = 1.2  # of the finished trials, between fits
 
 
 class Pruner:
-    """It looks at finished trials only, so a trial's fate never depends on its place in a pack."""
+    def __init__(self, allocation: Allocation, epochs: int) -> None:
+        self.allocation, self.epochs, self.epoch = allocation, epochs, first_look(epochs)
+        self.on_plateau = False  # the search has nothing more to gain
+        self._known: tuple[Sample, Forecast, np.ndarray] | None = None  # with each finished trial's band
+        self._finished = 0
+        self._went_on: set[int] = set()
+        self._history: Sequence[Trial] = ()
 
-    def __init__(self, record: StudyRecord) -> None:
-        self.epochs, self.guess = record.definition.epochs, record.definition.guess
-        self.metric = record.metric
-        self.forecasts: dict[int, Forecast] = {}  # by epoch
-        self.curves = 0
-        self._log = False
-        self._bar = np.inf
+    def wants_to_learn(self, history: Sequence[Trial]) -> bool:
+        self._history = history
+        finished = sum(trial.state in COUNTED for trial in history)
+        due = finished >= max(self.allocation.anchors - 2, GROWTH * self._finished) and self.epoch < self.epochs
+        return due and any(self._undecided(phase) for phase in (SURVEY, SEARCH))
 
-    def learn(self, history: Sequence[Trial]) -> None:
-        complete = [trial for trial in history if trial.state == "COMPLETE" and trial.value is not None]
-        survey = [trial for trial in complete if trial.record.phase == SURVEY]
-        if len(survey) < MIN_CURVES:
-            self.curves = len(survey)
-            return
-        if len(survey) != self.curves:
-            self.curves = len(survey)
-            self._calibrate(np.array([[t.curve.get(e + 1, self.guess) for e in range(self.epochs)] for t in survey]))
-        self._bar = float(np.sort(self._levels(np.array([trial.value for trial in complete])))[TOP - 1])
+    def learn(self, sample: Sample) -> None:
+        self._finished = sample.census.complete + sample.census.stopped
+        if forecast := forecast_from(sample, self.epoch, sample.scores[:, None]):
+            seen = sample.only(np.flatnonzero([bool(curve) for curve in sample.curves] & ~sample.confirming))
+            self._known = seen, forecast, forecast.band(seen.positions, list(seen.curves))
 
-    def should_stop(self, epoch: int, best_so_far: float) -> bool:
-        forecast = self.forecasts.get(epoch)
-        return forecast is not None and forecast.hope(float(self._levels(np.array(best_so_far)))) > self._bar
+    def should_stop(self, trial: Trial, params: Mapping[str, Any], curve: Mapping[int, float]) -> bool:
+        if max(curve) != self.epoch or trial.record.phase not in (SURVEY, SEARCH):
+            return False
+        if not (
+            stop := self._known is not None
+            and trial.number >= self.allocation.anchors
+            and self._judge(trial, params, curve)
+        ):
+            self._went_on.add(trial.number)
+        return stop
 
-    def _levels(self, values: np.ndarray) -> np.ndarray:
-        """Lower is better, and nothing is worse than guessing. Losses shrink by factors, so they are taken as logs."""
-        levels = np.minimum(self.metric.sign * values, self.metric.sign * self.guess)
-        return np.log(np.maximum(levels, 1e-12)) if self._log else levels
+    def _judge(self, trial: Trial, params: Mapping[str, Any], curve: Mapping[int, float]) -> bool:
+        assert self._known
+        sample, forecast, bands = self._known
+        allocation, phase = self.allocation, trial.record.phase
+        left = allocation.whole - sum(self._is_whole(other) for other in self._history)
+        if left <= 0 or (phase == SEARCH and self.on_plateau):
+            return True
+        if forecast.skill < LEAST_SKILL:
+            return False
+        ((hope, fear),) = forecast.band(sample.position_of(params)[None], [sample.curve_of(curve)])
+        if phase == SEARCH:
+            peers = bands[sample.searched, 0]
+            peers = peers if len(peers) >= LEAST_PEERS else np.sort(bands[:, 0])[: 2 * LEAST_PEERS]
+            return bool(hope > np.quantile(peers, min(left / self._undecided(SEARCH), MOST_SHARE)))
+        left -= min(self._undecided(SEARCH), round(SEARCH_CLAIM * (allocation.whole - allocation.anchors)))
+        share = min(left / self._undecided(SURVEY), 1) / 2  # for each of the two reasons
+        if share <= 0:
+            return True
+        promising = hope <= np.quantile(bands[:, 0], share)
+        doubtful = fear - hope >= np.quantile(bands[:, 1] - bands[:, 0], 1 - share)
+        return not (promising or doubtful)
 
-    def _calibrate(self, curves: np.ndarray) -> None:
-        self._log = self.metric.log and bool(curves.min() > 0)
-        best = np.minimum.accumulate(self._levels(curves), axis=1)
-        fits = {epoch: _forecast(best[:, epoch - 1], best[:, -1]) for epoch in range(1, self.epochs)}
-        self.forecasts = {epoch: forecast for epoch, forecast in fits.items() if forecast}
+    def _is_whole(self, trial: Trial) -> bool:
+        trained = len(trial.curve) > self.epoch or (trial.number in self._went_on and trial.state != "FAIL")
+        return trained and trial.record.phase != CONFIRM
 
-    def summary(self, pruned: int) -> str:
-        if self.curves < MIN_CURVES:
-            return f"Nothing is pruned until {MIN_CURVES} survey trials have finished."
-        if not self.forecasts:
-            return "Pruning is not safe here: in the survey, no earlier epoch ranks trials as the last one does."
-        first = min(self.forecasts)
-        return (
-            f"Pruning is safe from epoch {first} of {self.epochs}, going by {self.curves} survey curves. "
-            f"It stopped {pruned} search trials that could not be expected to reach the top {TOP}."
+    def _undecided(self, phase: str) -> int:
+        planned = self.allocation.survey if phase == SURVEY else self.allocation.search
+        of_phase = [trial for trial in self._history if trial.record.phase == phase]
+        decided = sum(trial.state in COUNTED or trial.number in self._went_on for trial in of_phase)
+        in_training = sum(
+            trial.state not in (*COUNTED, "FAIL") and trial.number not in self._went_on for trial in of_phase
         )
-
-
-def _forecast(early: np.ndarray, final: np.ndarray) -> Forecast | None:
-    fitted = np.argsort(early, kind="stable")[: int(FITTED_SHARE * len(early))]
-    x, y = early[fitted], final[fitted]
-    if np.ptp(x) < 1e-9 or np.ptp(y) < 1e-9:
-        return None
-    if np.corrcoef(_ranks(early), _ranks(final))[0, 1] < MIN_RANK_CORRELATION:
-        return None
-    slope = np.cov(x, y)[0, 1] / x.var(ddof=1)
-    intercept = y.mean() - slope * x.mean()
-    surprises = slope * x + intercept - y
-    error = (1 + 3 / len(x)) * surprises.std(ddof=2)  # widened for a small survey, much as Student's t would
-    return Forecast(float(slope), float(intercept - DEVIATIONS * error)) if slope > 0 else None
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    ordered = np.sort(values)
-    return np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
+        return max(planned - decided, in_training)

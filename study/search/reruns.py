@@ -40,6 +40,12 @@ class Reruns:
     def is_done(self, history: Sequence[Trial]) -> bool:
         return not self.missing(history)
 
+    def learn(self, history: Sequence[Trial]) -> bool:
+        return False
+
+    def should_stop(self, trial: Trial, curve: Mapping[int, float]) -> bool:
+        return False
+
     def owns(self, trial: Trial) -> bool:
         return trial.record.rerun in self._wanted
 

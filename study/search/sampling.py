@@ -1,28 +1,41 @@
-"""Which trials a study runs: a survey of scrambled Sobol points, then a TPE search."""
+"""Which trials a study runs: a survey of Sobol points, a search by Thompson sampling, and confirming runs.
+
+Surrogates are fitted in `learn`, with no lock held. `propose` runs under the study's lock, and only reads the result.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+    distribution_to_json,
+)
 from optuna.trial import FrozenTrial, TrialState
 
 from objectives.spaces import NamedSets, Range, Space
-from storage.trials import COUNTED, UNFINISHED
+from storage.trials import UNFINISHED
+from study.analysis.model import Model, one_thread
+from study.analysis.optimum import Setting, contenders, recommend, seed_deviation
+from study.analysis.sample import Sample, Scale, TooFewTrialsError, make_sample
+from study.records.progress import params_of
 from study.records.studies import StudyRecord
-from study.records.trials import SEARCH, SURVEY, Trial, TrialRecord, new_trial
+from study.records.trials import CONFIRM, SEARCH, SURVEY, Trial, TrialRecord, count, new_trial
+from study.search.allocation import Allocation
+from study.search.confirming import Confirmation, current_round, plan_confirmation
+from study.search.pruning import Pruner
 
-TPE_STARTUP = 10
-# TPE's cost grows with its history, so it sees the best, which are all it calls good, and a sample of the rest.
-TPE_BEST, TPE_OTHERS = 25, 225
-
-
-def default_survey(n_trials: int, n_parameters: int) -> int:
-    return min(math.ceil(56 * n_trials / 100), max(32 * n_parameters, math.ceil(n_trials / 10)))
+MOST_MODELLED = 512  # trials, so that choosing costs the same however long the study
+ROUNDS = 4  # in which the search learns from its own trials
+LEAST_IN_FLIGHT = 8
+STRAGGLERS = 4  # trials that confirmation does not wait for, if the search has eight times as many
+PLATEAU = 0.25  # of the deviation between seeds: a smaller expected gain is not worth a whole run
 
 
 def distribution_of(axis: Range | NamedSets) -> BaseDistribution:
@@ -33,130 +46,160 @@ def distribution_of(axis: Range | NamedSets) -> BaseDistribution:
     return FloatDistribution(axis.low, axis.high, log=axis.log)
 
 
-@dataclass
 class Search:
-    """Each point follows from the study's seed and history, never from the worker that asks."""
-
-    record: StudyRecord
-    n_trials: int
-    survey: int
-    _frozen: dict[tuple[int, str], FrozenTrial] = field(default_factory=dict, repr=False)
-
-    @property
-    def space(self) -> Space:
-        return self.record.space or Space({})
-
-    @property
-    def seed(self) -> int:
-        return self.record.definition.seed
-
-    @cached_property
-    def _axes(self) -> dict[str, BaseDistribution]:
-        return {name: distribution_of(axis) for name, axis in self.space.tuned.items()}
+    def __init__(self, record: StudyRecord, n_trials: int, survey: int, prune: bool = True) -> None:
+        self.record, self.n_trials, self.space = record, n_trials, record.space or Space({})
+        self.seed = record.definition.seed
+        self.allocation = Allocation(n_trials, survey if self.space.tuned else n_trials, len(self.space.tuned))
+        self._axes = {name: distribution_of(axis) for name, axis in self.space.tuned.items()}
+        self._pruner = Pruner(self.allocation, record.definition.epochs) if prune and self._axes else None
+        self._learnt: tuple[str, int] | None = None  # for which phase, and from how many trials
+        self._contenders: list[dict[str, Any]] = []
+        self._confirmation: Confirmation | None = None
 
     @cached_property
     def distributions(self) -> dict[str, str]:
-        return {name: optuna.distributions.distribution_to_json(axis) for name, axis in self._axes.items()}
+        return {name: distribution_to_json(axis) for name, axis in self._axes.items()}
 
     def example(self) -> dict[str, Any]:
         return self.record.optimizer.hyperparameters(self.space, self.space.at([0.5] * len(self._axes)))
 
     def is_done(self, history: Sequence[Trial]) -> bool:
-        return sum(trial.state in COUNTED for trial in history) >= self.n_trials
+        return count(history) >= self.n_trials
 
     def owns(self, trial: Trial) -> bool:
         return trial.record.hyperparameters is not None
 
     def room(self, history: Sequence[Trial]) -> int:
+        return self._next(history)[1]
+
+    def _next(self, history: Sequence[Trial]) -> tuple[str, int]:
+        """The phase of the next trials, and how many may start now."""
+        allocation, finished = self.allocation, count(history)
         running = [trial for trial in history if trial.state in UNFINISHED and self.owns(trial)]
-        finished = sum(trial.state in COUNTED for trial in history)
-        left = self.n_trials - finished - len(running)
-        if left <= 0 or not self._axes:
-            return max(left, 0)
-        if (to_survey := self._survey_left(history)) > 0:
-            return min(left, to_survey)
-        if finished < self.survey / 2:  # TPE would have little to go on
-            return 0
+        left = max(self.n_trials - finished - len(running), 0)
+        if left <= allocation.confirm:
+            choosing = sum(trial.record.phase != CONFIRM for trial in running)
+            ready = current_round(history) or choosing <= min(STRAGGLERS, allocation.search // 8)
+            return CONFIRM, left if ready else 0
+        left -= allocation.confirm
+        surveyed = sum(trial.record.phase == SURVEY and trial.state != "FAIL" for trial in history)
+        if not self._axes or surveyed < allocation.survey:
+            return SURVEY, min(left, allocation.survey - surveyed) if self._axes else left
+        if running and finished < allocation.survey / 2:  # a surrogate would have little to go on
+            return SEARCH, 0
         searching = sum(trial.record.phase == SEARCH for trial in running)
-        in_flight = math.ceil((self.n_trials - self.survey) / 4)
-        return max(0, min(left, max(in_flight - searching, TPE_STARTUP - finished - len(running))))
+        return SEARCH, max(0, min(left, max(LEAST_IN_FLIGHT, self._round(finished)) - searching))
+
+    def _round(self, finished: int) -> int:
+        return math.ceil(min(self.allocation.search, finished) / ROUNDS)
+
+    def learn(self, history: Sequence[Trial]) -> bool:
+        """Says whether `propose` now has more to offer."""
+        (phase, room), finished = self._next(history), count(history)
+        for_stopping = self._pruner is not None and self._pruner.wants_to_learn(history)
+        for_choosing = room > 0 and phase != SURVEY and self._is_stale(phase, finished, history)
+        if not (for_stopping or for_choosing):
+            return False
+        with one_thread():
+            sample = self._sample(history)
+            if self._pruner and sample and (for_stopping or phase == SEARCH):
+                self._pruner.learn(sample)
+            if for_choosing:
+                self._learnt = phase, finished
+                self._choose(phase, Model(sample) if sample else None, history)
+        return for_choosing
+
+    def _is_stale(self, phase: str, finished: int, history: Sequence[Trial]) -> bool:
+        if self._learnt is None or self._learnt[0] != phase:
+            return True
+        if phase == CONFIRM:  # another worker may have settled on another setting
+            settled = self._settled(history)
+            return bool(settled and self._confirmation and settled != self._confirmation.params)
+        return finished - self._learnt[1] >= self._round(finished)
+
+    def _sample(self, history: Sequence[Trial]) -> Sample | None:
+        usable = [t for t in history if t.state not in UNFINISHED and t.params.keys() >= self._axes.keys()]
+        scale = Scale(self.record.metric.label, self.record.metric.sign)
+        with suppress(TooFewTrialsError):
+            least = min(self.allocation.anchors - 2, 2 * len(self._axes) + 2)
+            return make_sample([self._freeze(trial) for trial in usable], self.record, scale, MOST_MODELLED, least)
+        return None
+
+    def _choose(self, phase: str, model: Model | None, history: Sequence[Trial]) -> None:
+        self._contenders, self._confirmation = [], None
+        if model is None or len(model.sample.axes) < len(self._axes):
+            return
+        settled = self._settled(history) if phase == CONFIRM else None
+        best = Setting(settled, model.sample.position_of(settled)) if settled else recommend(model)
+        if best and phase == CONFIRM:
+            self._confirmation = plan_confirmation(model, best)
+        elif best:
+            points, gain = contenders(model, best, np.random.default_rng([self.seed, len(history)]))
+            self._contenders = [model.sample.params_at(point) for point in points]
+            if self._pruner:
+                self._pruner.on_plateau = gain < PLATEAU * seed_deviation(model, best.point)
+
+    def _settled(self, history: Sequence[Trial]) -> dict[str, Any] | None:
+        """The setting that is being confirmed."""
+        runs = (trial for trial in current_round(history) if trial.record.tests is None)
+        return next((params_of(trial, self.space) for trial in runs), None)
+
+    def should_stop(self, trial: Trial, curve: Mapping[int, float]) -> bool:
+        return bool(self._pruner and curve and self._pruner.should_stop(trial, params_of(trial, self.space), curve))
 
     def propose(self, history: Sequence[Trial], count: int) -> list[Trial]:
-        surveying = self._survey_left(history) > 0 or not self._axes
-        if surveying:
-            points = self._sobol(sum(trial.record.phase == SURVEY for trial in history), count)
-        else:
-            points = self._tpe(history, count)
-        return [self._trial(len(history) + i, point, SURVEY if surveying else SEARCH) for i, point in enumerate(points)]
+        phase, left = self._next(history)
+        numbers = range(len(history), len(history) + count)
+        if phase != SURVEY and (self._learnt is None or self._learnt[0] != phase):
+            return []
+        if phase == CONFIRM and (self._confirmation or self._settled(history)):
+            return self._confirming(history, numbers, left)
+        if phase == SEARCH and self._contenders:
+            return [self._trial(n, self._contenders[n % len(self._contenders)], SEARCH) for n in numbers]
+        # With nothing to search near or to confirm, the survey's sequence goes on.
+        first = sum(trial.record.phase == SURVEY for trial in history)
+        return [self._trial(n, point, SURVEY) for n, point in zip(numbers, self._sobol(first, count), strict=True)]
 
-    def _survey_left(self, history: Sequence[Trial]) -> int:
-        return self.survey - sum(trial.record.phase == SURVEY and trial.state != "FAIL" for trial in history)
+    def _confirming(self, history: Sequence[Trial], numbers: range, left: int) -> list[Trial]:
+        plan, before = self._confirmation, current_round(history)
+        params = self._settled(history) or (plan.params if plan else {})
+        tested = {trial.record.tests for trial in before}
+        ends = [end for end in plan.ends.items() if end[0] not in tested] if plan and plan.params == params else []
+        proposed: list[Trial] = []
+        for number in numbers:
+            runs = sum(trial.record.tests is None for trial in (*before, *proposed))
+            if ends and left - len(proposed) <= self.allocation.end_tests < runs:
+                label, end = ends.pop(0)
+                proposed.append(self._trial(number, end, CONFIRM, tests=label))
+            else:
+                proposed.append(self._trial(number, params, CONFIRM))
+        return proposed
 
-    def _trial(self, number: int, point: dict[str, Any], phase: str) -> Trial:
+    def _trial(self, number: int, point: dict[str, Any], phase: str, **more: Any) -> Trial:
         hyperparameters = self.record.optimizer.hyperparameters(self.space, point)
-        featured = {name: hyperparameters[name] for name in self.record.optimizer.featured}
-        record = TrialRecord(phase=phase, hyperparameters=hyperparameters, seed=(self.seed, 0, number), **featured)
-        return new_trial(number, record, {name: self._axes[name].to_internal_repr(v) for name, v in point.items()})
+        more |= {name: hyperparameters[name] for name in self.record.optimizer.featured}
+        record = TrialRecord(phase=phase, hyperparameters=hyperparameters, seed=(self.seed, 0, number), **more)
+        return new_trial(number, record, {name: self._axes[name].to_internal_repr(point[name]) for name in self._axes})
 
     def _sobol(self, first: int, count: int) -> list[dict[str, Any]]:
-        import torch  # workers have it already, and SciPy's would cost each of them a second
+        import torch  # whose sequence stored studies have begun
 
         engine = torch.quasirandom.SobolEngine(max(len(self._axes), 1), scramble=True, seed=self.seed)
         units = engine.draw(first + count, dtype=torch.float64)[first:].tolist()
-        axes = self.space.tuned.items()
-        return [{name: axis.at(u % 1) for (name, axis), u in zip(axes, unit, strict=False)} for unit in units]
+        return [self.space.at([u % 1 for u in unit]) for unit in units]
 
-    def _tpe(self, history: Sequence[Trial], count: int) -> list[dict[str, Any]]:
-        generator = np.random.default_rng([self.seed, len(history)])
-        usable = [t for t in history if t.state != "FAIL" and t.params.keys() >= self._axes.keys()]
-        sign = self.record.metric.sign
-        finished = sorted((t for t in usable if t.value is not None), key=lambda t: (t.state, sign * (t.value or 0)))
-        if len(finished) < TPE_STARTUP:
-            return [
-                {name: axis.at(generator.random()) for name, axis in self.space.tuned.items()} for _ in range(count)
-            ]
-        others = finished[TPE_BEST:]
-        seen = finished[:TPE_BEST] + [others[i] for i in generator.permutation(len(others))[:TPE_OTHERS]]
-        window, study, asking = self._window
-        window.trials = [self._freeze(trial) for trial in seen + [t for t in usable if t.state in UNFINISHED]]
-        sampler = optuna.samplers.TPESampler(n_startup_trials=0, seed=int(generator.integers(2**32)))
-        points = []
-        for number in range(len(history), len(history) + count):
-            points.append(sampler.sample_relative(study, asking, self._axes))
-            window.trials.append(self._freeze(self._trial(number, points[-1], SEARCH), remember=False))
-        return points
-
-    @cached_property
-    def _window(self) -> tuple["_Window", optuna.Study, FrozenTrial]:
-        window = _Window()
-        study = optuna.create_study(storage=window, direction="minimize" if self.record.metric.minimize else "maximize")
-        return window, study, window.get_trial(window.create_new_trial(window.get_study_id_from_name(study.study_name)))
-
-    def _freeze(self, trial: Trial, remember: bool = True) -> FrozenTrial:
-        if remember and (trial.number, trial.state) in self._frozen:
-            return self._frozen[trial.number, trial.state]
-        frozen = FrozenTrial(
-            number=trial.number + 1,  # 0 is the trial that asks
-            state=TrialState[trial.state if trial.state in COUNTED else "RUNNING"],
+    def _freeze(self, trial: Trial) -> FrozenTrial:
+        return FrozenTrial(
+            number=trial.number,
+            state=TrialState[trial.state],
             value=trial.value,
             datetime_start=None,
             datetime_complete=None,
-            params={name: axis.to_external_repr(trial.params[name]) for name, axis in self._axes.items()},
+            params=params_of(trial, self.space),
             distributions=self._axes,
-            user_attrs={},
+            user_attrs=trial.record.attributes(),
             system_attrs={},
-            intermediate_values=trial.curve if trial.state == "PRUNED" else {},
+            intermediate_values=trial.curve,
             trial_id=trial.id,
         )
-        if remember:
-            self._frozen[trial.number, trial.state] = frozen
-        return frozen
-
-
-class _Window(optuna.storages.InMemoryStorage):
-    """Shows Optuna's sampler the trials that we choose, without copying them."""
-
-    trials: Any = ()
-
-    def get_all_trials(self, study_id: int, deepcopy: bool = True, states: Any = None) -> list[FrozenTrial]:
-        return [trial for trial in self.trials if states is None or trial.state in states]

@@ -12,7 +12,7 @@ import optuna
 from optuna.storages import RDBStorage
 from sqlalchemy import column, delete, insert, table
 
-from study.analysis import analyse
+from study.analysis import Analysis
 from study.views.effect_figures import PANELS
 from study.views.figures import draw_figures
 from study.views.index_figures import findings_figure
@@ -25,9 +25,8 @@ _CHUNK = 2045
 _ATTRIBUTES = table("study_system_attributes", column("study_id"), column("key"), column("value_json"))
 
 
-def publish(study: optuna.Study) -> list[str]:
-    """Analyse a study, replace its sensitivity figures, and return the findings. One writer at a time."""
-    analysis = analyse(study)
+def publish(study: optuna.Study, analysis: Analysis) -> None:
+    """Replace a study's sensitivity figures. One writer at a time."""
     figures = {"0-findings": findings_figure(analysis.findings)}
     if analysis.details:
         figures |= draw_figures(analysis.details, PANELS)
@@ -36,7 +35,6 @@ def publish(study: optuna.Study) -> list[str]:
     while sum(map(len, texts.values())) >= MOST_BYTES:
         del texts[max(texts, key=lambda key: len(texts[key]))]
     _write(study, texts, [OURS])
-    return analysis.findings
 
 
 def save_figures(study: optuna.Study, figures: Mapping[str, Figure]) -> None:

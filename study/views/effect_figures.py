@@ -34,7 +34,8 @@ def _trials(sample: Sample, x: Axis, heights: np.ndarray, marker: Trace, digits:
     cross = {"symbol": "x", "size": marker["size"] + 2, "color": DIVERGED}
     if marker.get("symbol") == "line-ns":
         cross = marker | {"line": {"width": 1, "color": DIVERGED}}
-    groups = (("trial", rows[~sample.diverged[rows]], marker), ("diverged", rows[sample.diverged[rows]], cross))
+    lost = sample.diverged | sample.failed
+    groups = (("trial", rows[~lost[rows]], marker), ("diverged or failed", rows[lost[rows]], cross))
     return [
         {
             "name": name,
@@ -91,34 +92,37 @@ def _panels(
 
 def effects_figure(details: Details, names: Sequence[str]) -> Figure:
     sample = details.sample
-    digits = _digits(sample.values)
+    known = sample.values[np.isfinite(sample.values)]
+    digits = _digits(known)
     dots = {"size": 4, "color": style.faded(TEXT, 0.45)}
     panels = [
         (one.axis, _trials(sample, one.axis, sample.values, dots, digits - 1) + _curve(one, "average", digits))
         for one in (details.curves[name] for name in names)
     ]
+    span = [known.min(), known.max(), *(f(details.curves[name].values) for name in names for f in (min, max))]
     mean = "Geometric mean" if sample.scale.log else "Mean"
-    subtitle = f"{mean} over the whole ranges of the other parameters, with a 90% band"
-    return _panels("Each parameter's effect", subtitle, sample, panels, [sample.values.min(), sample.values.max()])
+    subtitle = f"{mean} over the whole ranges of the other parameters, with a 90% band; dots ran to the end"
+    return _panels("Each parameter's effect", subtitle, sample, panels, span)
 
 
 def near_best_figure(details: Details, names: Sequence[str]) -> Figure:
-    sample, optimum = details.sample, details.optimum
+    assert details.advice
+    sample, safety, expected = details.sample, details.advice.safety, details.advice.expected
     scale = sample.scale
-    slices = [optimum.slices[name] for name in names]
-    best, limit = scale.score(np.array([optimum.value, optimum.limit]))
+    slices = [safety.slices[name] for name in names]
+    best, limit = scale.score(np.array([expected.value, safety.limit]))
     seen = scale.score(np.concatenate([np.r_[one.curve.low, one.curve.high] for one in slices]))
     # Cut off well above the limit, or a cliff would flatten all that matters here.
     top = max(min(seen.max(), best + 6 * (limit - best)), best + 1.5 * (limit - best))
     bottom = max(seen.min(), best - 3 * (limit - best))
     rug, floor, ceiling = scale.value(np.array([bottom - 0.08 * (top - bottom), bottom, top]))
     digits = _digits(np.array([floor, ceiling]))
-    level, value = rounded([optimum.limit, optimum.value], digits)
+    level, value = rounded([safety.limit, expected.value], digits)
     ticks = {"symbol": "line-ns", "size": 7, "line": {"width": 1, "color": style.faded(TEXT, 0.45)}}
     panels = []
     for one in slices:
         parameter = one.curve.axis
-        safe = one.safe if parameter.choices else one.safe[[0, -1]]
+        safe = one.safe if parameter.choices or not len(one.safe) else one.safe[[0, -1]]
         marks: list[Trace] = [
             {"x": [0, 1], "y": [level] * 2, "mode": "lines", "line": {"color": TEXT, "width": 1, "dash": "dot"}},
             {
@@ -141,16 +145,16 @@ def near_best_figure(details: Details, names: Sequence[str]) -> Figure:
         traces = trials + _curve(one.curve, "expected", digits) + [mark | {"hoverinfo": "skip"} for mark in marks]
         panels.append((parameter, traces))
     subtitle = (
-        f"One parameter moves, the rest stay as recommended; 90% band. Safe: no worse than {number(optimum.limit)}"
+        f"One parameter moves, the rest stay as recommended; 90% band. Safe: no worse than {number(safety.limit)}"
     )
     return _panels("Near the best settings", subtitle, sample, panels, [rug, ceiling])
 
 
 def map_figure(details: Details, found: Map) -> Figure:
-    sample, slices = details.sample, details.optimum.slices
+    sample, slices = details.sample, details.advice.safety.slices if details.advice else {}
     scale = sample.scale
     # Colours that spanned the map alone would dress up a flat surface as a landscape.
-    extent = np.r_[found.values.ravel(), np.quantile(sample.values, [0.25, 0.75])]
+    extent = np.r_[found.values.ravel(), np.nanquantile(sample.values, [0.25, 0.75])]
     key = style.value_axis("", extent, scale.log)
     log = key.get("type") == "log"
     shown, extent = (np.log10(found.values), np.log10(extent[extent > 0])) if log else (found.values, extent)

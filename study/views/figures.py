@@ -10,7 +10,7 @@ from study.views.style import Figure
 def draw_figures(details: Details, most_parameters: int | None = None) -> dict[str, Figure]:
     """The ids sort into the same order."""
     names = [name for name in details.sensitivity.total if name in details.curves]
-    present = [name for name in names if name in details.optimum.slices]
+    present = [name for name in names if details.advice and name in details.advice.safety.slices]
     figures: dict[str, Figure | None] = {"1-indices": indices_figure(details)}
     for key, draw, shown in (("2-effects", effects_figure, names), ("3-near-best", near_best_figure, present)):
         for page, start in enumerate(range(0, len(shown[:most_parameters]), PANELS), 1):

@@ -6,7 +6,7 @@ from typing import Any
 
 from study.analysis import Index
 from study.analysis.summary import Details
-from study.views.style import COLOURS, TEXT, Figure, axis, band, faded, figure, plain, rounded
+from study.views.style import COLOURS, TEXT, Figure, axis, faded, figure, plain, rounded
 
 MOST_BARS = 10
 LINE_LENGTH, MOST_LINES = 102, 21
@@ -87,26 +87,23 @@ def indices_figure(details: Details) -> Figure:
 
 
 def epochs_figure(details: Details) -> Figure | None:
-    by_epoch = {epoch: found for epoch, found in details.by_epoch.items() if found.detected}
+    by_epoch = {epoch: found for epoch, found in details.by_epoch.items() if found}
     if not by_epoch:
         return None
     labels = {one.name: one.label for one in details.sample.axes}
-    names = sorted(labels, key=lambda name: -max(found.total[name].value for found in by_epoch.values()))
+    names = sorted(labels, key=lambda name: -max(found[name] for found in by_epoch.values()))
     epochs = list(by_epoch)
     data = []
     for name, colour in zip(names, COLOURS, strict=False):
-        totals = [found.total[name] for found in by_epoch.values()]
-        shade = band(epochs, (index.low for index in totals), (index.high for index in totals), colour)
-        line = {"x": epochs, "y": rounded(index.value for index in totals), "mode": "lines+markers"}
-        data.append(shade | {"legendgroup": colour, "opacity": 0.7})
-        data.append(line | {"name": plain(labels[name], 16), "line": {"color": colour}, "legendgroup": colour})
+        line = {"x": epochs, "y": rounded(totals[name] for totals in by_epoch.values()), "mode": "lines+markers"}
+        data.append(line | {"name": plain(labels[name], 16), "line": {"color": colour}})
     ticks = [f"{epoch}" if epoch in by_epoch else f"{epoch}<br>(only noise)" for epoch in details.by_epoch]
     first, last = min(details.by_epoch), max(details.by_epoch)
     pad = 0.05 * (last - first)
-    unit = "step" if details.sample.guess is None else "epoch"
+    unit = "epoch" if details.sample.record else "step"
     return figure(
         "What matters as training goes on",
-        f"Total indices, with 90% intervals, had every trial stopped at that {unit}",
+        f"Total indices had every trial ended at that {unit}; the early ones are rough, and have no intervals",
         data,
         showlegend=True,
         xaxis=axis(unit, tickvals=list(details.by_epoch), ticktext=ticks, range=[first - pad, last + pad]),

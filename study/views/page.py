@@ -51,7 +51,7 @@ def _interval(index: Index) -> str:
 
 
 def _parameter_table(details: Details) -> list[list[str]]:
-    found, slices = details.sensitivity, details.optimum.slices
+    found, slices = details.sensitivity, details.advice.safety.slices if details.advice else {}
     rows = [["Parameter", "Total index (90%)", "First-order index (90%)", "Recommended", "Safe range"]]
     for name in (name for name in found.total if name in details.curves):
         axis, near = details.curves[name].axis, slices.get(name)

@@ -156,5 +156,5 @@ class _Supervisor:
         study, database = study_job.study, self.job.database
         if self.publishers.get(study.id) in self._publishing():
             return False
-        self.publishers[study.id] = start_child(database, run_publisher, database, study, study_job.prune, final)
+        self.publishers[study.id] = start_child(database, run_publisher, database, study, final)
         return True

@@ -23,8 +23,7 @@ from objectives.training.trainer import Trainer, make_trainer
 from storage.errors import Damaged, StorageError, Unavailable
 from storage.trial_queue import Results, TrialQueue
 from study.planning.job import Job, StudyJob
-from study.records.trials import SEARCH, VERDICT, Ending, Trial, TrialRecord
-from study.search.pruning import Pruner
+from study.records.trials import VERDICT, Ending, Trial, TrialRecord
 from study.workers.errors import LaunchError
 from study.workers.stopping import Stop
 
@@ -61,7 +60,6 @@ class TrialLoop:
         self.stop, self.notice = stop, notice
         self.strategy, self.rule = study_job.strategy, study_job.study.record.optimizer.rule
         self.trainer: Trainer | None = None
-        self.pruner = Pruner(study_job.study.record)
         self.held: dict[int, ActiveTrial] = {}
         self.results: Results[TrialRecord] = Results()
         self._next_exchange = self._next_attempt = self._checkpoint_cost = 0.0
@@ -149,12 +147,17 @@ class TrialLoop:
         return self.results
 
     def _exchange(self) -> None:
+        self._report_and_claim()
+        with self.stop.interruptible():
+            more_on_offer = self.study_job.schedule.learn(self.queue.history)
+        if more_on_offer and len(self.held) < self.strategy.width:
+            self._report_and_claim()
+
+    def _report_and_claim(self) -> None:
         assert self.trainer
         wanted = 0 if self.is_done() else self.strategy.width - len(self.held)
         reply = self.queue.exchange(self._gather_results(), self.held, wanted, self.study_job.schedule)
         self.results = Results()
-        if self.study_job.prune:
-            self.pruner.learn(self.queue.history)
         for number in reply.lost:
             self.trainer.release(self.held.pop(number).run)
         for held in self.held.values():
@@ -188,7 +191,7 @@ class TrialLoop:
         for number, held in list(self.held.items()):
             run = held.run
             if not run.finished:
-                if held.trial.record.phase == SEARCH and self.pruner.should_stop(run.epoch, run.value):
+                if self.study_job.schedule.should_stop(held.trial, _points(run, after=0)):
                     self._end(number, Ending("PRUNED", run.value, _record(run)))
                 continue
             tested = {}

@@ -61,7 +61,9 @@ def test_launches_of_models_from_the_zoo_equal_a_hand_written_loop(command, sqli
                 lambda: zoo.build(pieces), digits(), optimizer, attrs["hyperparameters"], attrs["seed"], 2
             )
             found = [attrs["curves"][curve] for curve in ("train_loss", "val_loss", "val_accuracy")]
-            np.testing.assert_allclose(np.transpose(found), list(loop.train(256)), rtol=2e-6)
+            # Adam magnifies a gradient that is rounding alone, such as that of a bias before BatchNorm.
+            tolerance = 1e-4 if optimizer == "adam" else 2e-6
+            np.testing.assert_allclose(np.transpose(found), list(loop.train(256)), rtol=tolerance)
 
     check()
     assert any(packed) and not all(packed)

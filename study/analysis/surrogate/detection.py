@@ -1,45 +1,82 @@
-"""Whether the parameters affect the values at all."""
+"""Whether the parameters affect the values at all, and which of them plainly do."""
 
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 from scipy.special import ndtri
+from scipy.stats import rankdata, spearmanr
 
-SHUFFLES = 2000
-FALSE_ALARMS = 0.002
+from study.analysis.sample import Sample
+from study.analysis.surrogate.endings import level_and_slope
+from study.analysis.surrogate.kernel import bases_at
+
+SHUFFLES = 1000
+FALSE_ALARMS = 0.04  # of each test
+TRIALS_PER_TERM = 12  # a study with fewer is not asked about finer shapes, which would only dilute the test
+MOST_PAIRED_AXES = 12
 
 
-def _normal_scores(values: np.ndarray) -> np.ndarray:
-    ordered = np.sort(values)
-    ranks = (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
-    return ndtri(ranks / len(values))
+@dataclass(frozen=True)
+class Detection:
+    anything: bool
+    names: frozenset[str] = frozenset()  # parameters that stand out alone
 
 
-def stands_out(bases: list[np.ndarray], y: np.ndarray, searched: np.ndarray) -> bool:
-    """A permutation test on ranks, so that noise of any shape raises false alarms at the same rate.
+def stands_out(sample: Sample, rows: np.ndarray, values: np.ndarray) -> Detection:
+    """A permutation test on normal scores of ranks, so that noise of any shape raises false alarms at the same rate.
 
-    Its statistic is the largest of the values' projections on smooth and on finer functions of each parameter, of each
-    pair, and of all together. Searched trials are shuffled among themselves, since a pruner keeps the lucky seeds.
+    It projects them on smooth functions of each parameter, of each pair and of all, and corrects for asking so many
+    questions by the largest statistic (Westfall and Young, "Resampling-Based Multiple Testing", 1993). Searched trials
+    are shuffled among themselves, since a pruner keeps the lucky seeds.
     """
-    rng = np.random.default_rng(0)
-    shuffled = np.empty((len(y), SHUFFLES + 1), dtype=np.float32)
-    for group in (searched == 0, searched == 1):
-        if group.any():
-            scores = _normal_scores(y[group])
-            copies = np.tile(scores - scores.mean(), (SHUFFLES + 1, 1))
-            copies[1:] = rng.permuted(copies[1:], axis=1)
-            shuffled[group] = copies.T
+    if len(rows) < 2 or np.ptp(values) == 0:
+        return Detection(False)
+    rng, searched = np.random.default_rng(0), sample.searched[rows]
+    shuffled = np.empty((len(rows), SHUFFLES + 1), dtype=np.float32)
+    for group in (group for group in (searched, ~searched) if group.any()):
+        scores = ndtri((rankdata(values[group]) - 0.5) / group.sum())
+        copies = np.tile(scores - scores.mean(), (SHUFFLES + 1, 1))
+        copies[1:] = rng.permuted(copies[1:], axis=1)
+        shuffled[group] = copies.T
 
-    def energies(columns: np.ndarray) -> np.ndarray:
-        return (columns.T.astype(np.float32) @ shuffled) ** 2
+    def energy(columns: np.ndarray) -> np.ndarray:
+        return ((columns.T.astype(np.float32) @ shuffled) ** 2).sum(axis=0)
 
-    mains = [energies(rows[:, :8]) for rows in bases]
-    tests = [main[:count].sum(axis=0) for main in mains for count in (1, 2, 4, 8)]
-    tests += [np.vstack([main[:count] for main in mains]).sum(axis=0) for count in (1, 2, 4)]
-    if len(bases) <= 12:
-        for a, b in combinations(bases, 2):
-            tests.append(energies((a[:, :2, None] * b[:, None, :2]).reshape(len(y), -1)).sum(axis=0))
-    # The cube root makes sums of squares nearly normal, and so comparable.
+    bases = bases_at(sample.axes, sample.positions[rows])
+    counts = [count for count in (1, 2, 4, 8) if count <= max(2, len(rows) / TRIALS_PER_TERM)]
+    alone = [
+        (axis.name, energy(functions if axis.choices else functions[:, :count]))
+        for axis, functions in zip(sample.axes, bases, strict=True)
+        for count in counts
+    ]
+    tests = [statistic for _, statistic in alone]
+    tests += [energy(np.hstack([functions[:, :count] for functions in bases])) for count in counts[:2]]
+    if len(counts) > 2 and len(bases) <= MOST_PAIRED_AXES:
+        tests += [energy((a[:, :2, None] * b[:, None, :2]).reshape(len(rows), -1)) for a, b in combinations(bases, 2)]
+    # The cube root makes sums of squares nearly normal (Wilson and Hilferty, 1931), and so comparable.
     roots = np.cbrt(tests)
-    largest = ((roots - roots.mean(axis=1, keepdims=True)) / (roots.std(axis=1, keepdims=True) + 1e-9)).max(axis=0)
-    return bool(np.mean(largest >= largest[0]) <= FALSE_ALARMS)
+    statistics = (roots - roots.mean(axis=1, keepdims=True)) / (roots.std(axis=1, keepdims=True) + 1e-9)
+    significant = (statistics.max(axis=0) >= statistics[:, :1]).mean(axis=1) <= FALSE_ALARMS
+    names = frozenset(name for (name, _), found in zip(alone, significant, strict=False) if found)
+    return Detection(bool(significant.any()), names)
+
+
+def detect(sample: Sample, ends: np.ndarray) -> Detection:
+    """From what was recorded. Inferred ends are made from the settings, so they would show an effect in any case."""
+    known = np.flatnonzero(np.isfinite(ends[:, 0]) & ~sample.stopped & ~sample.confirming)
+    found = stands_out(sample, known, ends[known, 0])
+    if found.names or not sample.stopped.any():
+        return found
+    # Or else through the curves: the settings move an early level, and that level foretells the end.
+    step = min(max(sample.curves[row]) for row in np.flatnonzero(sample.stopped))
+    rows = np.flatnonzero([bool(curve) for curve in sample.curves] & ~sample.confirming)
+    levels = np.array([level_and_slope(sample.curves[row], step)[0] for row in rows])
+    both = np.isin(rows, known)
+    early, final = levels[both], ends[rows[both], 0]
+    if both.sum() < 3 or not (np.ptp(early) and np.ptp(final)):
+        return found
+    if spearmanr(early, final, alternative="greater").pvalue > FALSE_ALARMS:
+        return found
+    through_curves = stands_out(sample, rows, levels)
+    return through_curves if through_curves.anything else found

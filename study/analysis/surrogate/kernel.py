@@ -5,7 +5,9 @@ up to fine ripples, and a kernel k_j = Σ_m s_jm φ_jm φ_jm whose spectrum s_j 
 
     K = σ² Π_j (1 + w_j k_j) + Σ_j a_j k_j + noise.
 
-Products of the φ are orthonormal too, so each belongs to exactly one term of Sobol's decomposition.
+Products of the φ are orthonormal too, so each belongs to exactly one term of Sobol's decomposition. This is the ANOVA
+kernel of Durrande, Ginsbourger, Roustant and Carraro ("ANOVA Kernels and RKHS of Zero Mean Functions", 2013), with
+additive terms of its own.
 """
 
 from collections.abc import Sequence
@@ -18,12 +20,14 @@ from scipy.optimize import minimize
 
 from study.analysis.axes import Axis
 
-MODES = 32
-NOISE_FLOOR = 1e-5
-IDLE = 3.0  # log likelihood
-# Mean and standard deviation of the logarithm of each setting, for values standardised to variance 1.
-SHARED_PRIOR = np.array([(-1.0, 2.0), (-3.0, 4.0), (0.0, 1.0), (-6.0, 4.0)])  # σ², noise, search's noise and offset
+MODES = 32  # of an axis: ripples down to a sixteenth of its range
+NOISE_FLOOR = 1e-5  # keeps the covariance of noise-free values invertible
+# Mean and standard deviation of the logarithm of each setting, for values standardised to variance 1. They are vague:
+# most parameters do little, effects are smooth, and the noise may be anything.
+SHARED_PRIOR = np.array([(-1.0, 2.0), (-3.0, 4.0), (0.0, 1.0)])  # σ², noise, and the searched trials' noise over that
 AXIS_PRIOR = np.array([(-3.5, 2.5), (-4.0, 3.0), (0.5, 0.8), (0.9, 0.4)])  # w, a, width, decay
+_SHARED = len(SHARED_PRIOR)
+STEPS_AFRESH, STEPS_FROM_A_START = 40, 20  # of L-BFGS
 
 
 @lru_cache(maxsize=64)
@@ -60,22 +64,12 @@ class Kernel:
         return float(np.exp(self.logs[0]))
 
     @property
-    def offset(self) -> float:
-        """Variance of a shift common to the searched trials: a pruner keeps the lucky seeds."""
-        return float(np.exp(self.logs[3]))
-
-    @property
     def joint(self) -> np.ndarray:
-        return np.exp(self.logs[4::4])
+        return np.exp(self.logs[_SHARED::4])
 
     @property
     def additive(self) -> np.ndarray:
-        return np.exp(self.logs[5::4])
-
-    def without(self, j: int) -> "Kernel":
-        logs = self.logs.copy()
-        logs[4 + 4 * j : 6 + 4 * j] = -np.inf
-        return Kernel(self.axes, logs)
+        return np.exp(self.logs[_SHARED + 1 :: 4])
 
     def noise(self, searched: np.ndarray) -> np.ndarray:
         return np.exp(self.logs[1] + self.logs[2] * searched) + NOISE_FLOOR
@@ -86,7 +80,7 @@ class Kernel:
         return [self._spectrum(j) for j in range(len(self.axes))]
 
     def _spectrum(self, j: int) -> tuple[np.ndarray, np.ndarray]:
-        width, decay = np.exp(self.logs[6 + 4 * j : 8 + 4 * j])
+        width, decay = np.exp(self.logs[_SHARED:].reshape(-1, 4)[j, 2:])
         # Categories have no order, so no mode is smoother than another.
         order = np.arange(node_basis(self.axes[j]).shape[1]) * (not self.axes[j].choices)
         ratio = (order / width) ** 2
@@ -109,9 +103,23 @@ class Kernel:
         """The diagonal of the signal's covariance."""
         return self.signal([rows**2 @ shares for rows, (shares, _) in zip(bases, self.spectra, strict=True)])
 
+    def strongest_terms(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The modes and prior variances of the constant, every main effect's terms, and the `count` largest others."""
+        d = len(self.axes)
+        modes, variances = np.zeros((1, 0), dtype=int), np.array([self.variance])
+        main_modes, main_variances = [np.zeros((1, d), dtype=int)], [np.array([self.variance + 1])]
+        for j, (shares, _) in enumerate(self.spectra):
+            grown = np.outer(variances, np.r_[1, self.joint[j] * shares])
+            row, mode = np.unravel_index(np.argsort(-grown, axis=None)[:count], grown.shape)
+            modes, variances = np.c_[modes[row], mode], grown[row, mode]
+            main_modes.append(np.outer(np.arange(1, len(shares) + 1), np.arange(d) == j))
+            main_variances.append((self.variance * self.joint[j] + self.additive[j]) * shares)
+        mixed = (modes > 0).sum(axis=1) > 1
+        return np.vstack([*main_modes, modes[mixed]]), np.concatenate([*main_variances, variances[mixed]])
+
     def inverse(self, factors: Sequence[np.ndarray], searched: np.ndarray) -> tuple[np.ndarray, float]:
         """K⁻¹ and log det K."""
-        covariance = self.signal(factors) + self.offset * np.outer(searched, searched) + np.diag(self.noise(searched))
+        covariance = self.signal(factors) + np.diag(self.noise(searched))
         root, failed = lapack.dpotrf(covariance, lower=True)
         if failed:
             raise np.linalg.LinAlgError("The covariance is not positive definite.")
@@ -120,11 +128,11 @@ class Kernel:
 
 
 def misfit(kernel: Kernel, bases: list[np.ndarray], y: np.ndarray, searched: np.ndarray) -> tuple[float, np.ndarray]:
-    """The negative log marginal likelihood, up to a constant, and its gradient by `kernel.logs`."""
+    """The negative log marginal likelihood, averaged over the columns of y, and its gradient by `kernel.logs`."""
     factors = kernel.factors(bases, bases)
     inverse, log_determinant = kernel.inverse(factors, searched)
     weights = inverse @ y
-    slope = (inverse - np.outer(weights, weights)) / 2
+    slope = (inverse - weights @ weights.T / y.shape[1]) / 2
     terms = [1 + joint * factor for joint, factor in zip(kernel.joint, factors, strict=True)]
     # A term can be zero, so the product of the others is built from both ends, not by division.
     before = [kernel.variance * slope]
@@ -132,15 +140,15 @@ def misfit(kernel: Kernel, bases: list[np.ndarray], y: np.ndarray, searched: np.
         before.append(before[-1] * term)
     gradient = np.empty_like(kernel.logs)
     by_noise = slope.diagonal() * (kernel.noise(searched) - NOISE_FLOOR)
-    gradient[:4] = before[-1].sum(), by_noise.sum(), by_noise @ searched, kernel.offset * (searched @ slope @ searched)
+    gradient[:_SHARED] = before[-1].sum(), by_noise.sum(), by_noise @ searched
     after = np.array(1.0)
     for j in reversed(range(len(bases))):
         shares, slopes = kernel.spectra[j]
         joint = kernel.joint[j] * ((before[j] * after) @ bases[j] * bases[j]).sum(axis=0)
         additive = kernel.additive[j] * (slope @ bases[j] * bases[j]).sum(axis=0)
-        gradient[4 + 4 * j : 8 + 4 * j] = joint @ shares, additive @ shares, *(slopes @ (joint + additive))
+        gradient[_SHARED:].reshape(-1, 4)[j] = joint @ shares, additive @ shares, *(slopes @ (joint + additive))
         after = after * terms[j]
-    return (y @ weights + log_determinant) / 2, gradient
+    return ((y * weights).sum() / y.shape[1] + log_determinant) / 2, gradient
 
 
 def fit_kernel(
@@ -163,22 +171,6 @@ def fit_kernel(
         jac=True,
         method="L-BFGS-B",
         bounds=list(zip(centre - 4 * spread, centre + 3 * spread, strict=True)),
-        options={"maxfun": 60 if start is None else 10, "ftol": 1e-4, "maxcor": 30},
+        options={"maxfun": STEPS_AFRESH if start is None else STEPS_FROM_A_START, "ftol": 1e-4, "maxcor": 30},
     )
     return Kernel(axes, found.x)
-
-
-def drop_idle_axes(kernel: Kernel, bases: list[np.ndarray], y: np.ndarray, searched: np.ndarray) -> Kernel:
-    """Remove each axis that adds no more to the likelihood than fitting to noise often would."""
-    factors = kernel.factors(bases, bases)
-
-    def cost(candidate: Kernel) -> float:
-        inverse, log_determinant = candidate.inverse(factors, searched)
-        # With the overall variance refitted, or the noise that the axis had absorbed would count for it.
-        return (len(y) * np.log(y @ inverse @ y) + log_determinant) / 2
-
-    current = cost(kernel)
-    for j in np.argsort(kernel.variance * kernel.joint + kernel.additive):
-        if (simpler := cost(kernel.without(j))) < current + IDLE:
-            kernel, current = kernel.without(j), simpler
-    return kernel

@@ -1,4 +1,7 @@
-"""A Gaussian process fitted to trials: its predictions, and draws of it as sums of orthonormal terms."""
+"""A Gaussian process: its predictions, and draws of it as sums of orthonormal terms.
+
+The formulas are those of Rasmussen and Williams, "Gaussian Processes for Machine Learning", 2006, chapters 2 and 5.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,110 +10,115 @@ from functools import cached_property
 import numpy as np
 
 from study.analysis.axes import Axis
-from study.analysis.surrogate.detection import stands_out
-from study.analysis.surrogate.kernel import Kernel, bases_at, drop_idle_axes, fit_kernel
+from study.analysis.surrogate.kernel import Kernel, bases_at, basis, fit_kernel
 
-TUNING_TRIALS = 400
-TERMS = 1500
-DRAWS = 200
+TUNING_TRIALS = 256  # the kernel's settings are fitted to at most this many, since each step's cost is cubic
+CANDIDATE_TERMS, TERMS = 768, 192  # the largest by their prior variance, and of those the largest by the data
+DRAWS = 48
 
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    """The standardised surrogate as Σ_r c_r Π_j φ_j,modes[r, j], where mode 0 is the constant 1."""
+    """Draws of the process, each Σ_r c_r Π_j φ_j,modes[r, j], where mode 0 is the constant 1."""
 
+    axes: Sequence[Axis]
     modes: np.ndarray  # terms × axes
-    mean: np.ndarray  # terms
-    draws: np.ndarray  # terms × DRAWS
+    coefficients: np.ndarray  # terms × DRAWS
+
+    def factor(self, j: int, positions: np.ndarray) -> np.ndarray:
+        """Each term's factor along one axis: positions × terms."""
+        return np.c_[np.ones(len(positions)), basis(self.axes[j], positions)].astype(np.float32)[:, self.modes[:, j]]
+
+    def terms(self, positions: np.ndarray, without: Sequence[int] = ()) -> np.ndarray:
+        product = np.ones((len(positions), len(self.modes)), np.float32)
+        for j in set(range(len(self.axes))) - set(without):
+            product *= self.factor(j, positions[:, j])
+        return product
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        return self.terms(positions) @ self.coefficients
 
 
-class Surrogate:
+class Process:
+    """`values` has a row for each trial, and a column for each imputation of those that are not known exactly.
+
+    Predictions pool the imputations by Rubin's rule ("Multiple Imputation for Nonresponse in Surveys", 1987).
+    """
+
     def __init__(
         self,
         axes: Sequence[Axis],
         positions: np.ndarray,
-        scores: np.ndarray,
+        values: np.ndarray,
         searched: np.ndarray,
         start: Kernel | None = None,
-        sparse: bool = False,
+        refit: bool = True,
     ) -> None:
-        self.axes = axes
-        self.searched = searched.astype(float)
-        # Searched trials predict one another well and say little of the rest of the space.
-        self.even = self.searched == 0 if (self.searched == 0).sum() >= 10 else np.ones(len(scores), dtype=bool)
-        peak = abs(scores).max() or 1.0  # squares of a foreign study's values may overflow
-        self.flat = bool(np.ptp(scores) == 0)
-        self.centre = float((scores / peak).mean() * peak)
-        self.spread = 0.0 if self.flat else float((scores / peak).std() * peak)
-        self.y = (scores - self.centre) / (self.spread or np.inf)
-        self.bases = bases_at(self.axes, positions)
-
-        some = np.linspace(0, len(scores) - 1, min(len(scores), TUNING_TRIALS)).astype(int)
-        y, chosen = self.y[some], self.searched[some]
-        tuning = [rows[some] for rows in self.bases]
-        self.kernel = fit_kernel(axes, tuning, y, chosen, start)
-        if sparse and not self.flat:
-            self.kernel = drop_idle_axes(self.kernel, tuning, y, chosen)
-        self.inverse = self.kernel.inverse(self.kernel.factors(self.bases, self.bases), self.searched)[0]
-        self.weights = self.inverse @ self.y
-
-    @cached_property
-    def detected(self) -> bool:
-        """Whether any effect stands out from the noise."""
-        if self.flat:
-            return False
-        # Left-out errors flatter settings that were fitted to the same trials, so they only count when very small.
-        plain_to_see = len(self.y) >= 10 * len(self.axes) + 20 and np.mean(self.left_out_errors**2) < 0.25
-        return bool(plain_to_see) or stands_out(self.bases, self.y, self.searched)
+        self.axes, self.positions, self.values, self.searched = axes, positions, values, searched
+        self.centre, self.spread = float(values.mean()), float(values.std())
+        self._y = (values - self.centre) / (self.spread or np.inf)
+        self._bases = bases_at(axes, positions)
+        if start is None or refit:
+            some = np.linspace(0, len(values) - 1, min(len(values), TUNING_TRIALS)).astype(int)
+            start = fit_kernel(axes, [rows[some] for rows in self._bases], self._y[some], searched[some], start)
+        self.kernel = start
+        self._inverse, self._log_determinant = start.inverse(start.factors(self._bases, self._bases), searched)
+        self._weights = self._inverse @ self._y
 
     @property
-    def left_out_errors(self) -> np.ndarray:
-        """Each standardised value less its prediction from all the other trials."""
-        return self.weights / self.inverse.diagonal()
+    def log_likelihood(self) -> float:
+        """Up to a constant."""
+        misfit = (self._y * self._weights).sum(axis=0).mean() + self._log_determinant
+        return float(-misfit / 2 - len(self._y) * np.log(self.spread or 1))
+
+    @property
+    def left_out(self) -> np.ndarray:
+        """Each trial's value as the other trials predict it."""
+        return self.values.mean(axis=1) - self.spread * self._weights.mean(axis=1) / self._inverse.diagonal()
+
+    def noise(self, searched: bool = False) -> float:
+        """The standard deviation between seeds."""
+        return self.spread * float(self.kernel.noise(np.array(searched))) ** 0.5
 
     def _covariance(self, left: list[np.ndarray], right: list[np.ndarray]) -> np.ndarray:
         return self.kernel.signal(self.kernel.factors(left, right))
 
-    def mean(self, positions: np.ndarray) -> np.ndarray:
-        return self.centre + self.spread * (self._covariance(bases_at(self.axes, positions), self.bases) @ self.weights)
-
-    def deviation(self, positions: np.ndarray) -> np.ndarray:
-        """Standard deviation of the noise-free score."""
+    def predict(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation of the noise-free value."""
         bases = bases_at(self.axes, positions)
-        cross = self._covariance(bases, self.bases)
-        prior = self.kernel.variances(bases)
-        return self.spread * np.sqrt(np.maximum(prior - (cross @ self.inverse * cross).sum(axis=1), 0))
+        cross = self._covariance(bases, self._bases)
+        means = cross @ self._weights
+        within = np.maximum(self.kernel.variances(bases) - (cross @ self._inverse * cross).sum(axis=1), 0)
+        return self.centre + self.spread * means.mean(axis=1), self.spread * np.sqrt(within + means.var(axis=1))
 
-    def _strongest_terms(self) -> tuple[np.ndarray, np.ndarray]:
-        """The modes and prior variances of every main effect's terms and the TERMS largest others."""
-        kernel, d = self.kernel, len(self.axes)
-        modes, variances = np.zeros((1, 0), dtype=int), np.array([kernel.variance])
-        main_modes, main_variances = [np.zeros((1, d), dtype=int)], [np.array([kernel.variance + 1])]
-        for j in range(d):
-            shares = kernel.spectra[j][0]
-            grown = np.outer(variances, np.r_[1, kernel.joint[j] * shares])
-            row, mode = np.unravel_index(np.argsort(-grown, axis=None)[:TERMS], grown.shape)
-            modes, variances = np.c_[modes[row], mode], grown[row, mode]
-            main_modes.append(np.outer(np.arange(1, len(shares) + 1), np.arange(d) == j))
-            main_variances.append((kernel.variance * kernel.joint[j] + kernel.additive[j]) * shares)
-        mixed = (modes > 0).sum(axis=1) > 1
-        return np.vstack([*main_modes, modes[mixed]]), np.concatenate([*main_variances, variances[mixed]])
+    def simulate(self, positions: np.ndarray, searched: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Joint draws of new trials' values, noise included: positions × count."""
+        bases = bases_at(self.axes, positions)
+        cross = self._covariance(bases, self._bases)
+        covariance = self._covariance(bases, bases) - cross @ self._inverse @ cross.T
+        root = np.linalg.cholesky(covariance + np.diag(self.kernel.noise(searched)))
+        half = rng.standard_normal((len(positions), (count + 1) // 2))
+        errors = root @ np.c_[half, -half][:, :count]  # in opposite pairs, so that their mean adds no error
+        return self.centre + self.spread * (_columns(cross @ self._weights, count) + errors)
 
     @cached_property
     def expansion(self) -> Expansion:
-        modes, variances = self._strongest_terms()
-        n = len(self.y)
-        terms = np.ones((len(modes), n))
-        for rows, mode in zip(self.bases, modes.T, strict=True):
-            terms *= np.vstack([np.ones(n), rows.T])[mode]
-        gain = variances[:, None] * terms
+        """By Matheron's rule (Wilson et al., "Efficiently Sampling Functions from Gaussian Process Posteriors", 2020).
 
-        # Matheron's rule: a draw from the prior, moved by what the data say of its error. Terms too small to keep
-        # disturb the data as noise does.
-        rng = np.random.default_rng(0)
-        whole = self.kernel.variances(self.bases)
-        noise = self.kernel.noise(self.searched) + np.maximum(whole - (gain * terms).sum(axis=0), 0)
+        A draw from the prior is moved by what the data say of its error. Terms too small to keep count as noise.
+        """
+        modes, variances = self.kernel.strongest_terms(CANDIDATE_TERMS)
+        terms = Expansion(self.axes, modes, np.empty(0)).terms(self.positions).astype(float)
+        gain, rng = terms * variances, np.random.default_rng(0)
+        dropped = np.maximum(self.kernel.variances(self._bases) - (gain * terms).sum(axis=1), 0)
+        noise = np.sqrt(self.kernel.noise(self.searched) + dropped)
         prior = np.sqrt(variances)[:, None] * rng.standard_normal((len(modes), DRAWS))
-        seen = terms.T @ prior + np.sqrt(noise)[:, None] * rng.standard_normal((n, DRAWS))
-        seen += np.outer(self.searched, np.sqrt(self.kernel.offset) * rng.standard_normal(DRAWS))
-        return Expansion(modes, gain @ self.weights, prior + gain @ (self.inverse @ (self.y[:, None] - seen)))
+        seen = terms @ prior + noise[:, None] * rng.standard_normal((len(terms), DRAWS))
+        coefficients = self.spread * (prior + gain.T @ (self._inverse @ (_columns(self._y, DRAWS) - seen)))
+        coefficients[0] += self.centre
+        kept = np.argsort(-(coefficients**2).sum(axis=1), kind="stable")[:TERMS]
+        return Expansion(self.axes, modes[kept], coefficients[kept].astype(np.float32))
+
+
+def _columns(matrix: np.ndarray, count: int) -> np.ndarray:
+    return matrix[:, np.arange(count) % matrix.shape[1]]

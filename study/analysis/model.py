@@ -1,0 +1,67 @@
+"""All that is fitted to a study's trials. Confirming trials have no part in it, since they must not choose."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from study.analysis.sample import Sample
+from study.analysis.surrogate.detection import Detection, detect, stands_out
+from study.analysis.surrogate.endings import infer_ends
+from study.analysis.surrogate.hazards import Hazards
+from study.analysis.surrogate.warped import Surrogate
+
+HALVES = 8
+PLAIN_TO_SEE = 0.75  # an R² on left-out trials that noise does not reach, though the kernel was fitted to them
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The matrices are small, and the rounding must not depend on the machine's cores."""
+    with _libraries().limit(limits=1, user_api="blas"):
+        yield
+
+
+_libraries = cache(ThreadpoolController)
+
+
+class Model:
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.ends = sample, infer_ends(sample)
+        choosing = np.flatnonzero(~sample.confirming)
+        self.failures_count = stands_out(sample, choosing, sample.failed[choosing].astype(float)).anything
+        if self.failures_count:
+            self.ends[sample.failed] = np.nanmax(self.ends)
+        self.rows = np.flatnonzero(np.isfinite(self.ends[:, 0]) & ~sample.confirming)
+        rows = self.rows
+        self.surrogate = Surrogate.fit(sample.axes, sample.positions[rows], self.ends[rows], sample.searched[rows])
+        self.hazards = Hazards(sample)
+
+    @cached_property
+    def explained(self) -> float:
+        """R² on left-out trials whose end is known; of the survey if there is one, since searched trials lie close."""
+        known = ~self.sample.stopped[self.rows]
+        even = known & ~self.sample.searched[self.rows]
+        judged = even if even.sum() >= self.sample.least else known
+        ends = self.surrogate.process.values[judged, 0]
+        misses = ends - self.surrogate.process.left_out[judged]
+        return max(0.0, 1 - float(np.mean(misses**2) / ends.var())) if ends.var() else 0.0
+
+    @cached_property
+    def detection(self) -> Detection:
+        found = detect(self.sample, self.ends)
+        plain = not self.sample.stopped.any() and self.sample.is_ample and self.explained > PLAIN_TO_SEE
+        return Detection(found.anything or plain, found.names)
+
+    @cached_property
+    def halves(self) -> list[Surrogate]:
+        """The surrogate, refitted to random halves of the trials.
+
+        Their distance from the whole estimates its standard error, even where the surrogate's own assumptions fail:
+        the delete-half jackknife (Shao and Wu, "A General Theory for Jackknife Variance Estimation", 1989).
+        """
+        rng = np.random.default_rng(0)
+        splits = (np.array_split(rng.permutation(len(self.rows)), 2) for _ in range(HALVES // 2))
+        return [self.surrogate.refitted_to(np.sort(half)) for split in splits for half in split]

@@ -1,0 +1,59 @@
+"""How a study's trials are shared among its phases, and how many of them train to the end."""
+
+import math
+from dataclasses import dataclass
+
+LEAST_TO_CONFIRM = 20  # trials: a smaller study has none to spare
+CONFIRM_SHARE, LEAST_CONFIRM, MOST_CONFIRM = 0.08, 3, 48  # 12 runs give a loss that varies by a fifth to within ±10%
+ENDS_SHARE = 0.25  # of the confirming trials: those that test ends of safe ranges
+SEARCH_SHARE, SEARCH_FROM = 0.22, 28  # of the trials beyond so many, which a surrogate needs first
+FIRST_LOOK = 0.1  # of the epochs
+WHOLE_SHARE = 0.27  # of the trials, train to the end. With the others' first tenth, that is about 35% of all the epochs
+ANCHOR_SHARE = (
+    0.08  # of the trials, train to the end whatever they show, so that forecasts have something to learn from
+)
+SPARE = 3  # anchors beyond one for each parameter; and the fewest others that may go on
+
+
+@dataclass(frozen=True)
+class Allocation:
+    n_trials: int
+    survey: int
+    n_parameters: int
+
+    @property
+    def confirm(self) -> int:
+        return min(_usual_confirm(self.n_trials), self.n_trials - self.survey) if self.n_parameters else 0
+
+    @property
+    def end_tests(self) -> int:
+        return int(ENDS_SHARE * self.confirm) if self.confirm > 2 * LEAST_CONFIRM else 0
+
+    @property
+    def search(self) -> int:
+        return self.n_trials - self.survey - self.confirm
+
+    @property
+    def anchors(self) -> int:
+        return max(2 * SPARE, self.n_parameters + SPARE, round(ANCHOR_SHARE * self.n_trials))
+
+    @property
+    def whole(self) -> int:
+        """Survey and search trials that may train to the end, the anchors among them."""
+        return max(
+            round(WHOLE_SHARE * self.n_trials) - self.confirm, self.anchors + SPARE + min(self.search // 2, SPARE)
+        )
+
+
+def _usual_confirm(n_trials: int) -> int:
+    return min(max(round(CONFIRM_SHARE * n_trials), LEAST_CONFIRM), MOST_CONFIRM) if n_trials >= LEAST_TO_CONFIRM else 0
+
+
+def default_survey(n_trials: int) -> int:
+    choosing = n_trials - _usual_confirm(n_trials)
+    return choosing - int(SEARCH_SHARE * max(choosing - SEARCH_FROM, 0))
+
+
+def first_look(epochs: int) -> int:
+    """The epoch after which a trial may be stopped."""
+    return math.ceil(FIRST_LOOK * epochs)

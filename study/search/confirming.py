@@ -1,0 +1,37 @@
+"""The last trials of a budget: the recommended setting on fresh seeds, and doubtful ends of its safe ranges."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from study.analysis.model import Model
+from study.analysis.optimum import Setting, seed_deviation
+from study.analysis.safety import find_safe_ranges
+from study.records.trials import CONFIRM, Trial
+
+DOUBTFUL = 0.5  # of the way from the best value to the limit
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    params: dict[str, Any]
+    ends: dict[str, dict[str, Any]]  # settings by label, the most doubtful first
+
+
+def current_round(history: Sequence[Trial]) -> list[Trial]:
+    """The confirming trials since the last one that could change the recommendation."""
+    return list(takewhile(lambda trial: trial.record.phase == CONFIRM, reversed(history)))[::-1]
+
+
+def plan_confirmation(model: Model, best: Setting) -> Confirmation:
+    ends = []
+    for name, one in find_safe_ranges(model, best, seed_deviation(model, best.point)).slices.items():
+        if len(one.safe) and not one.curve.axis.choices:
+            for side, position, doubt in zip(("low", "high"), one.safe[[0, -1]], one.doubts, strict=True):
+                if doubt > DOUBTFUL and not np.isclose(position, one.recommended):
+                    ends.append((doubt, f"{side} {name}", best.params | {name: one.curve.axis.value(float(position))}))
+    ends.sort(key=lambda end: -end[0])
+    return Confirmation(best.params, {label: params for _, label, params in ends})
