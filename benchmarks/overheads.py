@@ -25,7 +25,8 @@ from storage.trial_queue import Results, TrialQueue
 from storage.trials import Ending
 from storage.urls import parse_url
 from study.records.trials import CLAIM, TrialRecord
-from study.search.sampling import Search, default_survey
+from study.search.allocation import default_survey
+from study.search.sampling import Search
 from tests.postgres import Postgres
 from tests.searches import make_record
 
@@ -33,13 +34,19 @@ RECORD = make_record(OPTIMIZERS["sgd-sa"].space, optimizer="sgd-sa", epochs=20)
 
 
 class TimedSearch(Search):
-    seconds = 0.0
+    seconds = learning = longest = 0.0
 
     def propose(self, history, count):
         began = time.perf_counter()
         proposed = super().propose(history, count)
-        self.seconds += time.perf_counter() - began
+        self.seconds += (took := time.perf_counter() - began)
+        self.longest = max(self.longest, took)
         return proposed
+
+    def learn(self, history):
+        began = time.perf_counter()
+        super().learn(history)
+        self.learning += time.perf_counter() - began
 
 
 def queues(url, name, count):
@@ -50,8 +57,11 @@ def queues(url, name, count):
 
 
 def storage_cost(url, n_trials):
-    """Milliseconds a trial in storage and in the sampler: 8 workers take turns with 8 trials of 20 epochs."""
-    search = TimedSearch(RECORD, n_trials, default_survey(n_trials, 5))
+    """Milliseconds a trial in storage and in fitting, and the longest choice under the lock.
+
+    8 workers take turns with 8 trials of 20 epochs.
+    """
+    search = TimedSearch(RECORD, n_trials, default_survey(n_trials))
     workers = {queue: [] for queue in queues(url, f"cost{n_trials}", 8)}
     began = time.perf_counter()
     while not any(search.is_done(queue.history) for queue in workers):
@@ -63,7 +73,9 @@ def storage_cost(url, n_trials):
             }
             endings = {number: Ending("COMPLETE", min(curves[number].values()), attrs[number]) for number in curves}
             held[:] = queue.exchange(Results(curves, endings), (), 8, search).new
-    return [f"{1000 * s / n_trials:.1f}" for s in (time.perf_counter() - began - search.seconds, search.seconds)]
+            search.learn(queue.history)
+    storage = time.perf_counter() - began - search.seconds - search.learning
+    return [f"{1000 * s:.1f}" for s in (storage / n_trials, search.learning / n_trials, search.longest)]
 
 
 def checkpoint_cost(url):
@@ -135,7 +147,12 @@ def main():
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     print(hardware())
     rows = [
-        ["Database", "Storage, 200", "Sampler, 200", "Storage, 2,000", "Sampler, 2,000", "Save 100 MB, s", "Load, s"]
+        [
+            "Database",
+            *(f"{cost}, {n}" for n in (200, 2000) for cost in ("Storage", "Fitting", "Lock")),
+            "Save 100 MB, s",
+            "Load, s",
+        ]
     ]
     with Postgres() as server:
         for name, url in (("SQLite", f"sqlite:///{folder}/costs.db"), ("PostgreSQL", server.new_database())):

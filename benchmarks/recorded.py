@@ -62,7 +62,8 @@ def small_study(record, settings, losses, n_trials):
     for number, (params, whole) in enumerate(zip(settings[: search.allocation.survey], losses.tolist(), strict=False)):
         trial, curve = new_trial(number, TrialRecord(phase="survey", hyperparameters={}), params), {}
         search.learn([*history, trial])
-        for epoch, curve[epoch] in enumerate(whole, 1):
+        for epoch, loss in enumerate(whole, 1):
+            curve[epoch] = loss
             if search.should_stop(trial, curve):
                 break
         trial.state, trial.curve = "COMPLETE" if len(curve) == len(whole) else "PRUNED", curve

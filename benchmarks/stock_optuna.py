@@ -176,11 +176,16 @@ def train(trial: optuna.Trial, args: argparse.Namespace, data: Data) -> float:
 def work(args: argparse.Namespace, index: int) -> None:
     torch.set_num_threads(1)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    samplers = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
+    samplers = {
+        "tpe": optuna.samplers.TPESampler,
+        "random": optuna.samplers.RandomSampler,
+        "gp": optuna.samplers.GPSampler,
+    }
     pruners = {
         "none": optuna.pruners.NopPruner,
         "median": optuna.pruners.MedianPruner,
         "asha": optuna.pruners.SuccessiveHalvingPruner,
+        "hyperband": lambda: optuna.pruners.HyperbandPruner(max_resource=args.epochs),
     }
     sampler = samplers[args.sampler](seed=1000 * args.seed + index)
     study = optuna.load_study(study_name="peer", storage=args.storage, sampler=sampler, pruner=pruners[args.pruner]())
@@ -196,8 +201,8 @@ def main() -> None:
     parser.add_argument("--split", type=Path, help="an .npz with x_train, y_train, x_val and y_val, to use as they are")
     parser.add_argument("--model", choices=["mlp", "cnn", "vgg16"], default="mlp")
     parser.add_argument("--optimizer", choices=["sgd-sa", "sgd-g2"], default="sgd-sa")
-    parser.add_argument("--sampler", choices=["tpe", "random"], default="tpe")
-    parser.add_argument("--pruner", choices=["none", "median", "asha"], default="none")
+    parser.add_argument("--sampler", choices=["tpe", "random", "gp"], default="tpe")
+    parser.add_argument("--pruner", choices=["none", "median", "asha", "hyperband"], default="none")
     parser.add_argument("--n-trials", type=int, default=200)
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--batch-size", type=int, default=128)

@@ -14,6 +14,7 @@ from study.analysis.surrogate.hazards import Hazards
 from study.analysis.surrogate.warped import Surrogate
 
 HALVES = 8
+NOISELESS = 0.1  # of the scores' standard deviation
 PLAIN_TO_SEE = 0.75  # an R² on left-out trials that noise does not reach, though the kernel was fitted to them
 
 
@@ -40,6 +41,16 @@ class Model:
         self.hazards = Hazards(sample)
 
     @cached_property
+    def of_the_good(self) -> Surrogate:
+        """For finding the best setting. Any score worse than typical counts as typical, so that a cliff beside the
+        best settings does not drag them down with it. Without noise there is nothing to blur the cliff."""
+        sample, rows, warp = self.sample, self.rows, self.surrogate.warp
+        if self.surrogate.process.noise() < NOISELESS * self.surrogate.process.spread:
+            return self.surrogate
+        capped = np.minimum(self.ends[rows], warp.origin + warp.unit)
+        return Surrogate.fit(sample.axes, sample.positions[rows], capped, sample.searched[rows])
+
+    @cached_property
     def explained(self) -> float:
         """R² on left-out trials whose end is known; of the survey if there is one, since searched trials lie close."""
         known = ~self.sample.stopped[self.rows]
@@ -57,11 +68,23 @@ class Model:
 
     @cached_property
     def halves(self) -> list[Surrogate]:
-        """The surrogate, refitted to random halves of the trials.
+        """The surrogate, refitted to random halves of the trials, whose ends are inferred afresh.
 
         Their distance from the whole estimates its standard error, even where the surrogate's own assumptions fail:
         the delete-half jackknife (Shao and Wu, "A General Theory for Jackknife Variance Estimation", 1989).
         """
         rng = np.random.default_rng(0)
-        splits = (np.array_split(rng.permutation(len(self.rows)), 2) for _ in range(HALVES // 2))
-        return [self.surrogate.refitted_to(np.sort(half)) for split in splits for half in split]
+        return [self._refitted_to(rows) for _ in range(HALVES // 2) for rows in self._split(rng)]
+
+    def _split(self, rng: np.random.Generator) -> list[np.ndarray]:
+        """Each half gets half of the trials that ran to the end."""
+        shuffled = rng.permutation(self.rows)
+        shuffled = shuffled[np.argsort(self.sample.stopped[shuffled], kind="stable")]
+        return [np.sort(shuffled[first::2]) for first in range(2)]
+
+    def _refitted_to(self, rows: np.ndarray) -> Surrogate:
+        half, ends = self.sample.only(rows), self.ends[rows]
+        if half.stopped.any():
+            afresh = infer_ends(half)
+            ends = np.where(np.isfinite(afresh), afresh, ends)
+        return self.surrogate.refitted_to(half.positions, ends, half.searched)

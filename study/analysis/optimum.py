@@ -30,7 +30,7 @@ def good_rows(model: Model) -> np.ndarray:
     rows = allowed if len(allowed) else rows
     if not len(rows):
         return rows
-    rating = model.surrogate.band(sample.positions[rows], CAUTION)[2]
+    rating = model.of_the_good.band(sample.positions[rows], CAUTION)[2]
     return rows[np.argsort(rating, kind="stable")[: max(sample.least // 2, int(GOOD_SHARE * len(rows)))]]
 
 
@@ -47,7 +47,7 @@ def recommend(model: Model) -> Setting | None:
         for j, axis in enumerate(sample.axes):
             options = np.r_[point[j], axis.grid(48)]
             line = line_through(point, j, options)
-            costs = model.surrogate.band(line, CAUTION)[2] / model.surrogate.warp.unit
+            costs = model.of_the_good.band(line, CAUTION)[2] / model.surrogate.warp.unit
             costs += 0 if axis.choices else CENTRING * (options - usual[j]) ** 2
             costs[1:][~model.hazards.allow(line[1:])] = np.inf
             point[j] = axis.position(axis.value(options[costs.argmin()]))
@@ -62,7 +62,7 @@ def contenders(model: Model, best: Setting, rng: np.random.Generator) -> tuple[n
     for j, axis in enumerate(sample.axes):
         candidates[:, j] = axis.snapped(candidates[:, j])
     candidates = np.vstack([best.point, candidates[model.hazards.allow(candidates)]])
-    draws = model.surrogate.draws(candidates)
+    draws = model.of_the_good.draws(candidates)
     return candidates[draws.argmin(axis=0)], float(np.mean(draws[0] - draws.min(axis=0)))
 
 

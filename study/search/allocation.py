@@ -6,12 +6,11 @@ from dataclasses import dataclass
 LEAST_TO_CONFIRM = 20  # trials: a smaller study has none to spare
 CONFIRM_SHARE, LEAST_CONFIRM, MOST_CONFIRM = 0.08, 3, 48  # 12 runs give a loss that varies by a fifth to within ±10%
 ENDS_SHARE = 0.25  # of the confirming trials: those that test ends of safe ranges
-SEARCH_SHARE, SEARCH_FROM = 0.22, 28  # of the trials beyond so many, which a surrogate needs first
+SEARCH_SHARE, SEARCH_FROM = 0.125, 20  # of the trials beyond so many, which a surrogate needs first
 FIRST_LOOK = 0.1  # of the epochs
-WHOLE_SHARE = 0.27  # of the trials, train to the end. With the others' first tenth, that is about 35% of all the epochs
-ANCHOR_SHARE = (
-    0.08  # of the trials, train to the end whatever they show, so that forecasts have something to learn from
-)
+WHOLE_SHARE = 0.3  # of the trials, train to the end. With the others' first tenth, that is 37% of all the epochs
+ANCHOR_SHARE = 0.08  # of the trials, train to the end whatever they show, for forecasts to learn from
+SURVEY_CLAIM = 0.33  # of the other whole runs
 SPARE = 3  # anchors beyond one for each parameter; and the fewest others that may go on
 
 
@@ -38,11 +37,21 @@ class Allocation:
         return max(2 * SPARE, self.n_parameters + SPARE, round(ANCHOR_SHARE * self.n_trials))
 
     @property
+    def least_to_forecast(self) -> int:
+        """Finished trials. It is less than the anchors, the last of which may still be training beside the next."""
+        return min(self.anchors - 2, 2 * self.n_parameters + 2)
+
+    @property
     def whole(self) -> int:
         """Survey and search trials that may train to the end, the anchors among them."""
-        return max(
-            round(WHOLE_SHARE * self.n_trials) - self.confirm, self.anchors + SPARE + min(self.search // 2, SPARE)
-        )
+        usual = round(WHOLE_SHARE * self.n_trials) - self.confirm
+        return max(usual, self.anchors + SPARE + min(self.search, SPARE))
+
+    @property
+    def whole_searches(self) -> int:
+        """Those of them that the survey leaves for the search."""
+        surveys = min(self.survey, self.anchors + max(SPARE, round(SURVEY_CLAIM * (self.whole - self.anchors))))
+        return min(self.search, self.whole - surveys)
 
 
 def _usual_confirm(n_trials: int) -> int:

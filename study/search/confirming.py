@@ -12,6 +12,7 @@ from study.analysis.optimum import Setting, seed_deviation
 from study.analysis.safety import find_safe_ranges
 from study.records.trials import CONFIRM, Trial
 
+PRECISE = 0.06  # a standard error, as a share of the value: about ±11% at 90%
 DOUBTFUL = 0.5  # of the way from the best value to the limit
 
 
@@ -24,6 +25,12 @@ class Confirmation:
 def current_round(history: Sequence[Trial]) -> list[Trial]:
     """The confirming trials since the last one that could change the recommendation."""
     return list(takewhile(lambda trial: trial.record.phase == CONFIRM, reversed(history)))[::-1]
+
+
+def is_precise_enough(round_: Sequence[Trial], runs: int) -> bool:
+    """Going by the runs so far, whether `runs` of them will measure the setting well enough to spare the rest."""
+    values = [trial.value for trial in round_ if trial.value is not None and trial.record.tests is None]
+    return len(values) < 2 or bool(np.std(values, ddof=1) / runs**0.5 <= PRECISE * abs(np.median(values)))
 
 
 def plan_confirmation(model: Model, best: Setting) -> Confirmation:

@@ -1,89 +1,111 @@
-"""Which trials go on after a first look: those whose end is most promising, or hardest to infer.
+"""Which trials go on after a first look: those whose end is hardest to infer, or most promising.
 
 The decision rests on recorded curves alone, so the analysis can infer the others' ends without bias.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from storage.trials import COUNTED
+from storage.trials import COUNTED, UNFINISHED
 from study.analysis.sample import Sample
-from study.analysis.surrogate.endings import Forecast, forecast_from
-from study.records.trials import CONFIRM, SEARCH, SURVEY, Trial
+from study.analysis.surrogate.endings import Forecast, forecast_from, foretells
+from study.records.trials import SEARCH, SURVEY, Trial, count
 from study.search.allocation import Allocation, first_look
 
-LEAST_SKILL = 0.2  # R² on left-out trials: a forecast below it has not shown that ends can be inferred
-SEARCH_CLAIM = 0.65  # of the whole runs beyond the anchors: what the survey leaves for the search
-MOST_SHARE = 0.8  # of the search's trials go on, since some always fall over a cliff
-LEAST_PEERS = 8
-GROWTH = 1.2  # of the finished trials, between fits
+ALARMING = 0.06  # of the survey: these may have blown up, and then nothing foretells their end
+BORROWED = 0.2  # of the search's whole runs, which those may take
+DOUBTFUL = 0.3  # of the survey: the widest forecasts
+PROMISING = 0.15  # of the survey: the best forecasts
+ENOUGH_ALONE = 24  # whole runs: enough to infer ends from the settings, if the first look foretells nothing
+GROWTH = 1.25  # of the finished trials, between fits
+
+
+@dataclass(frozen=True, eq=False)
+class _Knowledge:
+    sample: Sample
+    forecast: Forecast
+    foretells: bool
+    # Of each finished trial, as at the first look:
+    alarms: np.ndarray
+    hopes: np.ndarray
+    widths: np.ndarray
+    searched: np.ndarray
 
 
 class Pruner:
     def __init__(self, allocation: Allocation, epochs: int) -> None:
         self.allocation, self.epochs, self.epoch = allocation, epochs, first_look(epochs)
         self.on_plateau = False  # the search has nothing more to gain
-        self._known: tuple[Sample, Forecast, np.ndarray] | None = None  # with each finished trial's band
-        self._finished = 0
-        self._went_on: set[int] = set()
+        self._known: _Knowledge | None = None
+        self._learnt_from = 0
         self._history: Sequence[Trial] = ()
+        self._went_on: set[int] = set()
+        self._stopped: set[int] = set()
 
-    def wants_to_learn(self, history: Sequence[Trial]) -> bool:
-        self._history = history
-        finished = sum(trial.state in COUNTED for trial in history)
-        due = finished >= max(self.allocation.anchors - 2, GROWTH * self._finished) and self.epoch < self.epochs
-        return due and any(self._undecided(phase) for phase in (SURVEY, SEARCH))
+    def follow(self, history: Sequence[Trial]) -> bool:
+        """Says whether it is time to `learn` again."""
+        self._history, finished = history, count(history)
+        due = finished >= max(self.allocation.least_to_forecast, GROWTH * self._learnt_from)
+        return due and self.epoch < self.epochs and finished < self.allocation.n_trials - self.allocation.confirm
 
     def learn(self, sample: Sample) -> None:
-        self._finished = sample.census.complete + sample.census.stopped
+        self._learnt_from = count(self._history)
         if forecast := forecast_from(sample, self.epoch, sample.scores[:, None]):
             seen = sample.only(np.flatnonzero([bool(curve) for curve in sample.curves] & ~sample.confirming))
-            self._known = seen, forecast, forecast.band(seen.positions, list(seen.curves))
+            early = [{at: score for at, score in curve.items() if at <= self.epoch} or curve for curve in seen.curves]
+            alarms, (hopes, fears) = forecast.signs.alarm(seen.positions, early), forecast.band(seen.positions, early).T
+            shown = foretells(sample, self.epoch)
+            self._known = _Knowledge(sample, forecast, shown, alarms, hopes, fears - hopes, seen.searched)
 
     def should_stop(self, trial: Trial, params: Mapping[str, Any], curve: Mapping[int, float]) -> bool:
         if max(curve) != self.epoch or trial.record.phase not in (SURVEY, SEARCH):
             return False
-        if not (
-            stop := self._known is not None
-            and trial.number >= self.allocation.anchors
-            and self._judge(trial, params, curve)
-        ):
-            self._went_on.add(trial.number)
-        return stop
+        known, goes_on = self._known, True
+        if known and trial.number >= self.allocation.anchors:
+            scores = known.sample.curve_of(curve)
+            position = known.sample.position_of(params)[None]
+            ((hope, fear),) = known.forecast.band(position, [scores])
+            if trial.record.phase == SEARCH:
+                goes_on = self._search_goes_on(known, hope, trial.number)
+            else:
+                (own_alarm,) = known.forecast.signs.alarm(position, [scores])
+                goes_on = self._survey_goes_on(known, own_alarm, hope, fear - hope)
+        (self._went_on if goes_on else self._stopped).add(trial.number)
+        return not goes_on
 
-    def _judge(self, trial: Trial, params: Mapping[str, Any], curve: Mapping[int, float]) -> bool:
-        assert self._known
-        sample, forecast, bands = self._known
-        allocation, phase = self.allocation, trial.record.phase
-        left = allocation.whole - sum(self._is_whole(other) for other in self._history)
-        if left <= 0 or (phase == SEARCH and self.on_plateau):
+    def _survey_goes_on(self, known: _Knowledge, own_alarm: float, hope: float, width: float) -> bool:
+        allocation, (whole, decided) = self.allocation, self._tally(SURVEY)
+        if not known.foretells and whole < ENOUGH_ALONE:
             return True
-        if forecast.skill < LEAST_SKILL:
+        if own_alarm >= np.quantile(known.alarms, 1 - ALARMING):
+            return whole < allocation.whole - (1 - BORROWED) * allocation.whole_searches
+        # The others get only what the alarming ones are plainly leaving over, so more towards the end of the survey.
+        progress = (decided - allocation.anchors) / max(allocation.survey - allocation.anchors, 1)
+        spare = allocation.whole - allocation.whole_searches - allocation.anchors
+        if whole - allocation.anchors >= spare * min(progress, 1) ** 2:
             return False
-        ((hope, fear),) = forecast.band(sample.position_of(params)[None], [sample.curve_of(curve)])
-        if phase == SEARCH:
-            peers = bands[sample.searched, 0]
-            peers = peers if len(peers) >= LEAST_PEERS else np.sort(bands[:, 0])[: 2 * LEAST_PEERS]
-            return bool(hope > np.quantile(peers, min(left / self._undecided(SEARCH), MOST_SHARE)))
-        left -= min(self._undecided(SEARCH), round(SEARCH_CLAIM * (allocation.whole - allocation.anchors)))
-        share = min(left / self._undecided(SURVEY), 1) / 2  # for each of the two reasons
-        if share <= 0:
-            return True
-        promising = hope <= np.quantile(bands[:, 0], share)
-        doubtful = fear - hope >= np.quantile(bands[:, 1] - bands[:, 0], 1 - share)
-        return not (promising or doubtful)
+        if allocation.search < allocation.anchors and hope <= np.quantile(known.hopes, PROMISING):
+            return True  # otherwise that is the search's job
+        return width >= np.quantile(known.widths, 1 - DOUBTFUL)
 
-    def _is_whole(self, trial: Trial) -> bool:
-        trained = len(trial.curve) > self.epoch or (trial.number in self._went_on and trial.state != "FAIL")
-        return trained and trial.record.phase != CONFIRM
+    def _search_goes_on(self, known: _Knowledge, hope: float, number: int) -> bool:
+        whole, decided = self._tally(SEARCH)
+        # Earlier ones that other workers are still training have most likely gone on.
+        earlier = (t for t in self._history[:number] if t.record.phase == SEARCH and t.state in UNFINISHED)
+        unseen = sum(trial.number not in self._went_on | self._stopped for trial in earlier)
+        whole, decided = whole + unseen, decided + unseen
+        allowed = self.allocation.whole - self._tally(SURVEY)[0]
+        # Spread over the search, since its later trials are better chosen.
+        in_pace = whole < allowed * min((decided + 1) / max(self.allocation.search, 1), 1)
+        hopeless = hope > np.median(known.hopes[~known.searched] if not known.searched.all() else known.hopes)
+        return in_pace and not (self.on_plateau or (known.foretells and hopeless))
 
-    def _undecided(self, phase: str) -> int:
-        planned = self.allocation.survey if phase == SURVEY else self.allocation.search
-        of_phase = [trial for trial in self._history if trial.record.phase == phase]
-        decided = sum(trial.state in COUNTED or trial.number in self._went_on for trial in of_phase)
-        in_training = sum(
-            trial.state not in (*COUNTED, "FAIL") and trial.number not in self._went_on for trial in of_phase
-        )
-        return max(planned - decided, in_training)
+    def _tally(self, phase: str) -> tuple[int, int]:
+        """How many of a phase's trials went on, and how many have been looked at, as far as this worker knows."""
+        trials = [trial for trial in self._history if trial.record.phase == phase and trial.state != "FAIL"]
+        whole = sum(len(trial.curve) > self.epoch or trial.number in self._went_on for trial in trials)
+        looked_at = self._went_on | self._stopped
+        return whole, sum(trial.state in COUNTED or trial.number in looked_at for trial in trials)

@@ -28,7 +28,7 @@ from study.records.progress import params_of
 from study.records.studies import StudyRecord
 from study.records.trials import CONFIRM, SEARCH, SURVEY, Trial, TrialRecord, count, new_trial
 from study.search.allocation import Allocation
-from study.search.confirming import Confirmation, current_round, plan_confirmation
+from study.search.confirming import Confirmation, current_round, is_precise_enough, plan_confirmation
 from study.search.pruning import Pruner
 
 MOST_MODELLED = 512  # trials, so that choosing costs the same however long the study
@@ -97,7 +97,7 @@ class Search:
     def learn(self, history: Sequence[Trial]) -> bool:
         """Says whether `propose` now has more to offer."""
         (phase, room), finished = self._next(history), count(history)
-        for_stopping = self._pruner is not None and self._pruner.wants_to_learn(history)
+        for_stopping = self._pruner is not None and self._pruner.follow(history)
         for_choosing = room > 0 and phase != SURVEY and self._is_stale(phase, finished, history)
         if not (for_stopping or for_choosing):
             return False
@@ -122,7 +122,7 @@ class Search:
         usable = [t for t in history if t.state not in UNFINISHED and t.params.keys() >= self._axes.keys()]
         scale = Scale(self.record.metric.label, self.record.metric.sign)
         with suppress(TooFewTrialsError):
-            least = min(self.allocation.anchors - 2, 2 * len(self._axes) + 2)
+            least = self.allocation.least_to_forecast
             return make_sample([self._freeze(trial) for trial in usable], self.record, scale, MOST_MODELLED, least)
         return None
 
@@ -166,6 +166,7 @@ class Search:
         params = self._settled(history) or (plan.params if plan else {})
         tested = {trial.record.tests for trial in before}
         ends = [end for end in plan.ends.items() if end[0] not in tested] if plan and plan.params == params else []
+        ends = ends if is_precise_enough(before, self.allocation.confirm - self.allocation.end_tests) else []
         proposed: list[Trial] = []
         for number in numbers:
             runs = sum(trial.record.tests is None for trial in (*before, *proposed))

@@ -5,14 +5,14 @@ from itertools import combinations
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import rankdata, spearmanr
+from scipy.stats import rankdata
 
 from study.analysis.sample import Sample
-from study.analysis.surrogate.endings import level_and_slope
+from study.analysis.surrogate.endings import foretells, level_and_slope
 from study.analysis.surrogate.kernel import bases_at
 
 SHUFFLES = 1000
-FALSE_ALARMS = 0.04  # of each test
+FALSE_ALARMS = 0.04
 TRIALS_PER_TERM = 12  # a study with fewer is not asked about finer shapes, which would only dilute the test
 MOST_PAIRED_AXES = 12
 
@@ -23,7 +23,7 @@ class Detection:
     names: frozenset[str] = frozenset()  # parameters that stand out alone
 
 
-def stands_out(sample: Sample, rows: np.ndarray, values: np.ndarray) -> Detection:
+def stands_out(sample: Sample, rows: np.ndarray, values: np.ndarray, level: float = FALSE_ALARMS) -> Detection:
     """A permutation test on normal scores of ranks, so that noise of any shape raises false alarms at the same rate.
 
     It projects them on smooth functions of each parameter, of each pair and of all, and corrects for asking so many
@@ -57,7 +57,7 @@ def stands_out(sample: Sample, rows: np.ndarray, values: np.ndarray) -> Detectio
     # The cube root makes sums of squares nearly normal (Wilson and Hilferty, 1931), and so comparable.
     roots = np.cbrt(tests)
     statistics = (roots - roots.mean(axis=1, keepdims=True)) / (roots.std(axis=1, keepdims=True) + 1e-9)
-    significant = (statistics.max(axis=0) >= statistics[:, :1]).mean(axis=1) <= FALSE_ALARMS
+    significant = (statistics.max(axis=0) >= statistics[:, :1]).mean(axis=1) <= level
     names = frozenset(name for (name, _), found in zip(alone, significant, strict=False) if found)
     return Detection(bool(significant.any()), names)
 
@@ -65,18 +65,11 @@ def stands_out(sample: Sample, rows: np.ndarray, values: np.ndarray) -> Detectio
 def detect(sample: Sample, ends: np.ndarray) -> Detection:
     """From what was recorded. Inferred ends are made from the settings, so they would show an effect in any case."""
     known = np.flatnonzero(np.isfinite(ends[:, 0]) & ~sample.stopped & ~sample.confirming)
-    found = stands_out(sample, known, ends[known, 0])
-    if found.names or not sample.stopped.any():
-        return found
-    # Or else through the curves: the settings move an early level, and that level foretells the end.
-    step = min(max(sample.curves[row]) for row in np.flatnonzero(sample.stopped))
+    step = min((max(sample.curves[row]) for row in np.flatnonzero(sample.stopped)), default=None)
+    if step is None or not foretells(sample, step):
+        return stands_out(sample, known, ends[known, 0])
+    # Every trial has an early level, and that foretells the end. Who has an end was a matter of choice.
     rows = np.flatnonzero([bool(curve) for curve in sample.curves] & ~sample.confirming)
-    levels = np.array([level_and_slope(sample.curves[row], step)[0] for row in rows])
-    both = np.isin(rows, known)
-    early, final = levels[both], ends[rows[both], 0]
-    if both.sum() < 3 or not (np.ptp(early) and np.ptp(final)):
-        return found
-    if spearmanr(early, final, alternative="greater").pvalue > FALSE_ALARMS:
-        return found
-    through_curves = stands_out(sample, rows, levels)
-    return through_curves if through_curves.anything else found
+    early = stands_out(sample, rows, np.array([level_and_slope(sample.curves[row], step)[0] for row in rows]))
+    late = stands_out(sample, known, ends[known, 0], FALSE_ALARMS / 5)
+    return Detection(early.anything or late.anything, late.names or early.names)

@@ -1,13 +1,14 @@
-"""Where stopped trials would have ended, from their settings, their level and their slope.
+"""Where stopped trials would have ended, from their settings, and what their curves show.
 
 This is regression imputation for a monotone pattern of missing values (Rubin, "Multiple Imputation for Nonresponse in
 Surveys", 1987, chapter 5), with a Gaussian process as the regression. It is unbiased as long as who went on depended
 only on what is recorded, which holds for any pruner.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.stats import spearmanr
 
 from objectives.spaces import Range
 from study.analysis.axes import Axis
@@ -19,7 +20,12 @@ IMPUTATIONS = 16
 MOST_STEPS = 4  # each costs a fit, so a trial counts as stopped at the last of these that it reached
 MOST_TAUGHT = 400  # trials that a fit learns from
 LEAST_TAUGHT = 4
-USUALLY = 0.9
+USUALLY = 0.9  # of the trials
+UNSTABLE = 0.85  # an alarm, which for an unsurprising level is its share of the way from the best to the worst
+# Ridge penalties, each the noise's variance over a slope's prior variance: the level may do anything, a setting less.
+LEVEL_PENALTY, SETTINGS_PENALTY = 1e-3, 0.1
+FALSE_FORETELLING = 0.02
+_FAR = 20  # beyond any score, yet within what sinh can hold
 _UNIT = Range(0, 1, log=False)
 Curve = Mapping[int, float]
 
@@ -30,54 +36,91 @@ def level_and_slope(curve: Curve, step: int) -> tuple[float, float]:
     return min(scores), scores[-1] - scores[-2:][0]
 
 
+def _ridge(design: np.ndarray, values: np.ndarray, penalties: list[float]) -> np.ndarray:
+    return np.linalg.solve(design.T @ design + np.diag(penalties), design.T @ values)
+
+
+def _parabolas(positions: np.ndarray) -> np.ndarray:
+    return np.c_[np.ones(len(positions)), positions - 0.5, (positions - 0.5) ** 2]
+
+
+class Signs:
+    """What a curve shows at one step, as positions in [0, 1]: its level and, once there is one, its slope."""
+
+    def __init__(self, sample: Sample, step: int) -> None:
+        self.step, rows = step, np.flatnonzero([bool(curve) for curve in sample.curves])
+        levels, slopes = np.array([level_and_slope(sample.curves[row], step) for row in rows]).T
+        self._warp, self._slopes = Warp.of(levels), np.sort(slopes)
+        self._ends = self._warp.forward(np.array([levels.min(), levels.max()]))
+        design = _parabolas(sample.positions[rows])
+        self._usual = _ridge(design, self._scaled(levels), [0, *[SETTINGS_PENALTY] * (design.shape[1] - 1)])
+        self.axes = [Axis(name, _UNIT) for name in ("level", "slope")[: 2 if np.ptp(slopes) else 1]]
+
+    def _scaled(self, levels: np.ndarray) -> np.ndarray:
+        return np.interp(self._warp.forward(levels), self._ends, [0, 1])
+
+    def of(self, curves: Sequence[Curve]) -> np.ndarray:
+        levels, slopes = np.array([level_and_slope(curve, self.step) for curve in curves]).T
+        return np.c_[self._scaled(levels), np.searchsorted(self._slopes, slopes) / len(self._slopes)][
+            :, : len(self.axes)
+        ]
+
+    def alarm(self, positions: np.ndarray, curves: Sequence[Curve]) -> np.ndarray:
+        """The level, plus how much worse it is than at like settings: a slow start is bad too, but no surprise."""
+        level = self.of(curves)[:, 0]
+        return level + (level - _parabolas(positions) @ self._usual)
+
+
+def foretells(sample: Sample, step: int) -> bool:
+    """Whether levels at a step are shown to rank the trials that ran to the end (Spearman's test)."""
+    rows = np.flatnonzero(np.isfinite(sample.scores) & [bool(curve) for curve in sample.curves] & ~sample.confirming)
+    levels, ends = [level_and_slope(sample.curves[row], step)[0] for row in rows], sample.scores[rows]
+    if len(rows) < LEAST_TAUGHT or not (np.ptp(levels) and np.ptp(ends)):
+        return False
+    return bool(spearmanr(levels, ends, alternative="greater").pvalue <= FALSE_FORETELLING)
+
+
 class Forecast:
     """Of the final score, from what is known at one step. It learns from the trials that went further."""
 
     def __init__(self, sample: Sample, step: int, taught: np.ndarray, ends: np.ndarray) -> None:
-        self.step, self._settings = step, len(sample.axes)
-        everyone = np.array([level_and_slope(curve, step) for curve in sample.curves if curve])
-        self._level_warp, self._slopes = Warp.of(everyone[:, 0]), np.sort(everyone[:, 1])
-        self._levels = self._level_warp.forward(np.array([everyone[:, 0].min(), everyone[:, 0].max()]))
-        self._warp = Warp.of(ends)
-        taught_levels, features = self._features(sample.positions[taught], [sample.curves[row] for row in taught])
+        self.signs, self._warp = Signs(sample, step), Warp.of(ends)
+        positions, curves = sample.positions[taught], [sample.curves[row] for row in taught]
+        signs, warped = self.signs.of(curves), self._warp.forward(ends)
         # If a value is its curve's best, the level is the worst that it can be.
-        self._only_improves = np.mean(ends.mean(axis=1) <= taught_levels + 1e-9) >= USUALLY
-        # A straight line carries the trend beyond the trials that went on; the process learns the rest.
-        warped = self._warp.forward(ends)
-        design = np.c_[np.ones(len(taught)), features[:, self._settings]]
-        self._line = np.linalg.lstsq(design, warped.mean(axis=1), rcond=1e-3)[0]
-        axes = [*sample.axes, Axis("level", _UNIT), Axis("slope", _UNIT)][: features.shape[1]]
-        self._process = Process(axes, features, warped - self._trend(features), sample.searched[taught])
-        misses = self._process.values.mean(axis=1) - self._process.left_out
-        self.skill = 1 - float(np.mean(misses**2) / (warped.mean(axis=1).var() or np.inf))  # R² on left-out trials
+        levels = np.array([level_and_slope(curve, step)[0] for curve in curves])
+        self._only_improves = np.mean(ends.mean(axis=1) <= levels + 1e-9) >= USUALLY
+        # A line carries the trend beyond the trials that went on, and the process learns the rest. The settings enter
+        # its fit too, or the level would get the credit for what they do to both.
+        design = np.c_[np.ones(len(taught)), signs[:, 0], positions - 0.5]
+        self._line = _ridge(design, warped.mean(axis=1), [0, LEVEL_PENALTY, *[SETTINGS_PENALTY] * len(sample.axes)])
+        # Those that may have blown up get a noise level of their own, or they would blur everyone's end.
+        unstable = self.signs.alarm(positions, curves) > UNSTABLE
+        self._process = Process(
+            [*sample.axes, *self.signs.axes], np.c_[positions, signs], warped - self._trend(signs), unstable
+        )
 
-    def _features(self, positions: np.ndarray, curves: list[Curve]) -> tuple[np.ndarray, np.ndarray]:
-        levels, slopes = np.array([level_and_slope(curve, self.step) for curve in curves]).T
-        columns = [positions, np.interp(self._level_warp.forward(levels), self._levels, [0, 1])]
-        if np.ptp(self._slopes):
-            columns.append(np.searchsorted(self._slopes, slopes) / len(self._slopes))
-        return levels, np.column_stack(columns)
+    def _trend(self, signs: np.ndarray) -> np.ndarray:
+        return self._line[0] + self._line[1] * signs[:, :1]
 
-    def _trend(self, features: np.ndarray) -> np.ndarray:
-        return (self._line[0] + self._line[1] * features[:, self._settings])[:, None]
-
-    def _scores(self, warped: np.ndarray, curves: list[Curve]) -> np.ndarray:
+    def _scores(self, warped: np.ndarray, curves: Sequence[Curve]) -> np.ndarray:
         best = np.array([min(curve.values()) for curve in curves])[:, None]
-        unbounded = self._warp.origin + self._warp.unit * np.sinh(warped.clip(-20, 20))
         ceiling = best if self._only_improves else np.maximum(best, self._warp.worst)
-        return np.minimum(unbounded, ceiling)
+        return np.minimum(self._warp.origin + self._warp.unit * np.sinh(warped.clip(-_FAR, _FAR)), ceiling)
 
-    def simulate(self, positions: np.ndarray, curves: list[Curve], searched: np.ndarray) -> np.ndarray:
+    def simulate(self, positions: np.ndarray, curves: Sequence[Curve]) -> np.ndarray:
         """Trials × IMPUTATIONS."""
-        _, features = self._features(positions, curves)
-        residuals = self._process.simulate(features, searched, IMPUTATIONS, np.random.default_rng(self.step % 2**32))
-        return self._scores(self._trend(features) + residuals, curves)
+        signs, unstable = self.signs.of(curves), self.signs.alarm(positions, curves) > UNSTABLE
+        rng = np.random.default_rng(abs(self.signs.step))
+        return self._scores(
+            self._trend(signs) + self._process.simulate(np.c_[positions, signs], unstable, IMPUTATIONS, rng), curves
+        )
 
-    def band(self, positions: np.ndarray, curves: list[Curve]) -> np.ndarray:
+    def band(self, positions: np.ndarray, curves: Sequence[Curve]) -> np.ndarray:
         """Trials × the optimistic and the pessimistic end, a standard deviation from the estimate."""
-        _, features = self._features(positions, curves)
-        mean, deviation = self._process.predict(features)
-        return self._scores(self._trend(features) + mean[:, None] + np.outer(deviation, [-1, 1]), curves)
+        signs = self.signs.of(curves)
+        mean, deviation = self._process.predict(np.c_[positions, signs])
+        return self._scores(self._trend(signs) + mean[:, None] + np.outer(deviation, [-1, 1]), curves)
 
 
 def forecast_from(sample: Sample, step: int, ends: np.ndarray) -> Forecast | None:
@@ -101,5 +144,5 @@ def infer_ends(sample: Sample) -> np.ndarray:
         group = rows[(last >= step) & np.isnan(ends[rows, 0])]
         if forecast := forecast_from(sample, step, ends):
             curves = [sample.curves[row] for row in group]
-            ends[group] = forecast.simulate(sample.positions[group], curves, sample.searched[group])
+            ends[group] = forecast.simulate(sample.positions[group], curves)
     return np.minimum(ends, sample.cap)

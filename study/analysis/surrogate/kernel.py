@@ -24,7 +24,7 @@ MODES = 32  # of an axis: ripples down to a sixteenth of its range
 NOISE_FLOOR = 1e-5  # keeps the covariance of noise-free values invertible
 # Mean and standard deviation of the logarithm of each setting, for values standardised to variance 1. They are vague:
 # most parameters do little, effects are smooth, and the noise may be anything.
-SHARED_PRIOR = np.array([(-1.0, 2.0), (-3.0, 4.0), (0.0, 1.0)])  # σ², noise, and the searched trials' noise over that
+SHARED_PRIOR = np.array([(-1.0, 2.0), (-3.0, 4.0), (0.0, 2.0)])  # σ², noise, and the marked trials' noise over that
 AXIS_PRIOR = np.array([(-3.5, 2.5), (-4.0, 3.0), (0.5, 0.8), (0.9, 0.4)])  # w, a, width, decay
 _SHARED = len(SHARED_PRIOR)
 STEPS_AFRESH, STEPS_FROM_A_START = 40, 20  # of L-BFGS
@@ -71,8 +71,8 @@ class Kernel:
     def additive(self) -> np.ndarray:
         return np.exp(self.logs[_SHARED + 1 :: 4])
 
-    def noise(self, searched: np.ndarray) -> np.ndarray:
-        return np.exp(self.logs[1] + self.logs[2] * searched) + NOISE_FLOOR
+    def noise(self, marked: np.ndarray) -> np.ndarray:
+        return np.exp(self.logs[1] + self.logs[2] * marked) + NOISE_FLOOR
 
     @cached_property
     def spectra(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -117,9 +117,9 @@ class Kernel:
         mixed = (modes > 0).sum(axis=1) > 1
         return np.vstack([*main_modes, modes[mixed]]), np.concatenate([*main_variances, variances[mixed]])
 
-    def inverse(self, factors: Sequence[np.ndarray], searched: np.ndarray) -> tuple[np.ndarray, float]:
+    def inverse(self, factors: Sequence[np.ndarray], marked: np.ndarray) -> tuple[np.ndarray, float]:
         """K⁻¹ and log det K."""
-        covariance = self.signal(factors) + np.diag(self.noise(searched))
+        covariance = self.signal(factors) + np.diag(self.noise(marked))
         root, failed = lapack.dpotrf(covariance, lower=True)
         if failed:
             raise np.linalg.LinAlgError("The covariance is not positive definite.")
@@ -127,10 +127,10 @@ class Kernel:
         return lower + lower.T - np.diag(lower.diagonal()), 2 * np.log(root.diagonal()).sum()
 
 
-def misfit(kernel: Kernel, bases: list[np.ndarray], y: np.ndarray, searched: np.ndarray) -> tuple[float, np.ndarray]:
+def misfit(kernel: Kernel, bases: list[np.ndarray], y: np.ndarray, marked: np.ndarray) -> tuple[float, np.ndarray]:
     """The negative log marginal likelihood, averaged over the columns of y, and its gradient by `kernel.logs`."""
     factors = kernel.factors(bases, bases)
-    inverse, log_determinant = kernel.inverse(factors, searched)
+    inverse, log_determinant = kernel.inverse(factors, marked)
     weights = inverse @ y
     slope = (inverse - weights @ weights.T / y.shape[1]) / 2
     terms = [1 + joint * factor for joint, factor in zip(kernel.joint, factors, strict=True)]
@@ -139,8 +139,8 @@ def misfit(kernel: Kernel, bases: list[np.ndarray], y: np.ndarray, searched: np.
     for term in terms:
         before.append(before[-1] * term)
     gradient = np.empty_like(kernel.logs)
-    by_noise = slope.diagonal() * (kernel.noise(searched) - NOISE_FLOOR)
-    gradient[:_SHARED] = before[-1].sum(), by_noise.sum(), by_noise @ searched
+    by_noise = slope.diagonal() * (kernel.noise(marked) - NOISE_FLOOR)
+    gradient[:_SHARED] = before[-1].sum(), by_noise.sum(), by_noise @ marked
     after = np.array(1.0)
     for j in reversed(range(len(bases))):
         shares, slopes = kernel.spectra[j]
@@ -152,14 +152,14 @@ def misfit(kernel: Kernel, bases: list[np.ndarray], y: np.ndarray, searched: np.
 
 
 def fit_kernel(
-    axes: Sequence[Axis], bases: list[np.ndarray], y: np.ndarray, searched: np.ndarray, start: Kernel | None = None
+    axes: Sequence[Axis], bases: list[np.ndarray], y: np.ndarray, marked: np.ndarray, start: Kernel | None = None
 ) -> Kernel:
     """The most probable settings."""
     centre, spread = np.vstack([SHARED_PRIOR, *[AXIS_PRIOR] * len(axes)]).T
 
     def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
         try:
-            value, gradient = misfit(Kernel(axes, logs), bases, y, searched)
+            value, gradient = misfit(Kernel(axes, logs), bases, y, marked)
         except np.linalg.LinAlgError:
             return 1e10, np.zeros_like(logs)
         distance = (logs - centre) / spread

@@ -42,7 +42,8 @@ class Expansion:
 class Process:
     """`values` has a row for each trial, and a column for each imputation of those that are not known exactly.
 
-    Predictions pool the imputations by Rubin's rule ("Multiple Imputation for Nonresponse in Surveys", 1987).
+    `marked` trials have a noise level of their own. Predictions pool the imputations by Rubin's rule
+    ("Multiple Imputation for Nonresponse in Surveys", 1987).
     """
 
     def __init__(
@@ -50,19 +51,19 @@ class Process:
         axes: Sequence[Axis],
         positions: np.ndarray,
         values: np.ndarray,
-        searched: np.ndarray,
+        marked: np.ndarray,
         start: Kernel | None = None,
         refit: bool = True,
     ) -> None:
-        self.axes, self.positions, self.values, self.searched = axes, positions, values, searched
+        self.axes, self.positions, self.values, self.marked = axes, positions, values, marked
         self.centre, self.spread = float(values.mean()), float(values.std())
         self._y = (values - self.centre) / (self.spread or np.inf)
         self._bases = bases_at(axes, positions)
         if start is None or refit:
             some = np.linspace(0, len(values) - 1, min(len(values), TUNING_TRIALS)).astype(int)
-            start = fit_kernel(axes, [rows[some] for rows in self._bases], self._y[some], searched[some], start)
+            start = fit_kernel(axes, [rows[some] for rows in self._bases], self._y[some], marked[some], start)
         self.kernel = start
-        self._inverse, self._log_determinant = start.inverse(start.factors(self._bases, self._bases), searched)
+        self._inverse, self._log_determinant = start.inverse(start.factors(self._bases, self._bases), marked)
         self._weights = self._inverse @ self._y
 
     @property
@@ -76,9 +77,9 @@ class Process:
         """Each trial's value as the other trials predict it."""
         return self.values.mean(axis=1) - self.spread * self._weights.mean(axis=1) / self._inverse.diagonal()
 
-    def noise(self, searched: bool = False) -> float:
+    def noise(self, marked: bool = False) -> float:
         """The standard deviation between seeds."""
-        return self.spread * float(self.kernel.noise(np.array(searched))) ** 0.5
+        return self.spread * float(self.kernel.noise(np.array(marked))) ** 0.5
 
     def _covariance(self, left: list[np.ndarray], right: list[np.ndarray]) -> np.ndarray:
         return self.kernel.signal(self.kernel.factors(left, right))
@@ -91,12 +92,12 @@ class Process:
         within = np.maximum(self.kernel.variances(bases) - (cross @ self._inverse * cross).sum(axis=1), 0)
         return self.centre + self.spread * means.mean(axis=1), self.spread * np.sqrt(within + means.var(axis=1))
 
-    def simulate(self, positions: np.ndarray, searched: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    def simulate(self, positions: np.ndarray, marked: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """Joint draws of new trials' values, noise included: positions × count."""
         bases = bases_at(self.axes, positions)
         cross = self._covariance(bases, self._bases)
         covariance = self._covariance(bases, bases) - cross @ self._inverse @ cross.T
-        root = np.linalg.cholesky(covariance + np.diag(self.kernel.noise(searched)))
+        root = np.linalg.cholesky(covariance + np.diag(self.kernel.noise(marked)))
         half = rng.standard_normal((len(positions), (count + 1) // 2))
         errors = root @ np.c_[half, -half][:, :count]  # in opposite pairs, so that their mean adds no error
         return self.centre + self.spread * (_columns(cross @ self._weights, count) + errors)
@@ -111,7 +112,7 @@ class Process:
         terms = Expansion(self.axes, modes, np.empty(0)).terms(self.positions).astype(float)
         gain, rng = terms * variances, np.random.default_rng(0)
         dropped = np.maximum(self.kernel.variances(self._bases) - (gain * terms).sum(axis=1), 0)
-        noise = np.sqrt(self.kernel.noise(self.searched) + dropped)
+        noise = np.sqrt(self.kernel.noise(self.marked) + dropped)
         prior = np.sqrt(variances)[:, None] * rng.standard_normal((len(modes), DRAWS))
         seen = terms @ prior + noise[:, None] * rng.standard_normal((len(terms), DRAWS))
         coefficients = self.spread * (prior + gain.T @ (self._inverse @ (_columns(self._y, DRAWS) - seen)))

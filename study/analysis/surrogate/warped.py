@@ -61,15 +61,15 @@ class Surrogate:
         fits = [cls(warp, Process(axes, positions, warp.forward(scores), searched)) for warp in warps]
         return max(fits, key=lambda fit: fit.process.log_likelihood + fit.warp.log_slopes(scores))
 
-    def refitted_to(self, rows: np.ndarray) -> "Surrogate":
-        p = self.process
-        return Surrogate(self.warp, Process(p.axes, p.positions[rows], p.values[rows], p.searched[rows], p.kernel))
+    def refitted_to(self, positions: np.ndarray, scores: np.ndarray, searched: np.ndarray) -> "Surrogate":
+        values = self.warp.forward(scores)
+        return Surrogate(self.warp, Process(self.process.axes, positions, values, searched, self.process.kernel))
 
     def with_more(self, positions: np.ndarray, scores: np.ndarray) -> "Surrogate":
         """Also knowing these searched trials."""
         p = self.process
         values = np.vstack([p.values, np.tile(self.warp.forward(scores)[:, None], p.values.shape[1])])
-        searched = np.r_[p.searched, np.ones(len(scores), bool)]
+        searched = np.r_[p.marked, np.ones(len(scores), bool)]
         return Surrogate(
             self.warp, Process(p.axes, np.vstack([p.positions, positions]), values, searched, p.kernel, False)
         )
