@@ -9,5 +9,5 @@ def make_record(space=None, **changes):
     return StudyRecord(definition=Definition(**definition), space=space)
 
 
-def make_search(space, n_trials, survey, seed, **changes):
-    return Search(make_record(space, seed=seed, **changes), n_trials, survey)
+def make_search(space, n_trials, survey, seed, prune=True, **changes):
+    return Search(make_record(space, seed=seed, **changes), n_trials, survey, prune)

@@ -12,7 +12,7 @@ from objectives.training.task import Task, Traits
 SMALL_FLOPS = 1e7
 # A GPU is full at about this many, over the whole pack.
 GPU_FLOPS = 2e10
-CPU_WIDTH, GPU_WIDTH = 8, 40  # a default search has only 22 to 34 trials in flight
+CPU_WIDTH, GPU_WIDTH = 8, 40  # much wider, and most of a survey would start before any trial had ended
 # Compiling takes about 20 s, once for each machine. The estimate below is of the time without it.
 WORTH_COMPILING_SECONDS = 30
 _STEP_OVERHEAD_SECONDS, _FLOPS_PER_SECOND = 1e-3, {"cpu": 5e10, "gpu": 2e13}

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from functools import cache, cached_property
 
 import numpy as np
+import optuna
 from threadpoolctl import ThreadpoolController
 
-from study.analysis.sample import Sample
+from study.analysis.sample import Sample, read_sample
 from study.analysis.surrogate.detection import Detection, detect, stands_out
 from study.analysis.surrogate.endings import infer_ends
 from study.analysis.surrogate.hazards import Hazards
@@ -88,3 +89,11 @@ class Model:
             afresh = infer_ends(half)
             ends = np.where(np.isfinite(afresh), afresh, ends)
         return self.surrogate.refitted_to(half.positions, ends, half.searched)
+
+
+def survey_values(study: optuna.Study) -> list[float]:
+    """Of every survey trial. Those that ran to the end are no fair sample, so the others get a draw of their end."""
+    sample = read_sample(study)
+    with one_thread():
+        ends = infer_ends(sample)[~sample.searched, 0]
+    return sample.scale.value(ends[np.isfinite(ends)]).tolist()

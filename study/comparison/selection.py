@@ -1,16 +1,18 @@
 """Each optimizer's finalists, and the choice among them on validation."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 from storage.database import Database
-from study.analysis import analyse
+from study.analysis import TooFewTrialsError, analyse
+from study.analysis.model import survey_values
 from study.config.errors import InputError
 from study.records import studies
 from study.records.finding import load
 from study.records.studies import Choice, Finalist, OurStudy
-from study.records.trials import SELECTION, SURVEY, read_history
+from study.records.trials import CONFIRM, SELECTION, SURVEY, read_history
 from study.search.reruns import results_of
 
 
@@ -37,7 +39,10 @@ def find_finalists(database: Database, search: OurStudy, reruns: OurStudy, top: 
     complete = [
         (trial.value, trial)
         for trial in history
-        if trial.state == "COMPLETE" and trial.value is not None and trial.record.hyperparameters
+        if trial.state == "COMPLETE"
+        and trial.value is not None
+        and trial.record.hyperparameters
+        and trial.record.phase != CONFIRM
     ]
     if not complete:
         raise InputError(f"{search.name} has no complete trial to rerun")
@@ -47,6 +52,9 @@ def find_finalists(database: Database, search: OurStudy, reruns: OurStudy, top: 
         finalists["recommended"] = recommended
     distinct = {origin: h for i, (origin, h) in enumerate(finalists.items()) if h not in list(finalists.values())[:i]}
     survey = [value for value, trial in complete if trial.record.phase == SURVEY]
+    if any(trial.state == "PRUNED" and trial.record.phase == SURVEY for trial in history):
+        with suppress(TooFewTrialsError):
+            survey = survey_values(*load(database, [search]))
     return Competitor(reruns, distinct, _untuned(search), complete[0][0], survey)
 
 

@@ -51,7 +51,8 @@ def _check_not_another_studys(folder: Path, study: OurStudy) -> None:
 def _export_study(database: Database, stored: OurStudy, study: optuna.Study, folder: Path) -> bool:
     """Says whether there were weights."""
     record, space = stored.record, stored.space
-    params = analyse(study).recommended if space.tuned else None
+    analysis = analyse(study)
+    params = analysis.recommended
     has_weights = schema.has_our_tables(database)
     with database.reading() as connection:  # one view, so that the weights are those of the trial that is named
         best = read_progress(connection, stored).best
@@ -65,6 +66,8 @@ def _export_study(database: Database, stored: OurStudy, study: optuna.Study, fol
         "study": stored.name,
         "uid": stored.uid,
         **chosen,
+        "expected": analysis.expected and asdict(analysis.expected),
+        "safe": {"limit": analysis.limit, "ranges": analysis.safe},
         "definition": record.definition.attributes(),
         "inputs": record.inputs.attributes(),
     }

@@ -12,7 +12,14 @@ from objectives.metrics import METRICS
 from objectives.spaces import readable
 from study.records.trials import TrialRecord
 
-_COLUMNS = ("phase", "diverged", "capped", "best_epoch", *(metric.on_validation for metric in METRICS.values()))
+_COLUMNS = (
+    "phase",
+    "tests",
+    "diverged",
+    "capped",
+    "best_epoch",
+    *(metric.on_validation for metric in METRICS.values()),
+)
 
 
 def write_trials(path: Path, trials: Sequence[FrozenTrial], optimizers_own: Sequence[str]) -> None:

@@ -18,7 +18,7 @@ from study.records import studies
 from study.records.finding import all_studies
 from study.records.progress import read_progress
 from study.records.studies import Budget, Definition, OurStudy, StudyRecord, ours, read_studies
-from study.search.allocation import default_survey
+from study.search.allocation import Allocation, default_survey
 from study.search.sampling import Search
 
 Notice = Callable[[str], None]
@@ -93,10 +93,11 @@ def _budget(settings: Settings, before: Budget, widened: bool) -> Budget:
         survey = settings.survey
     elif widened:  # the new ground needs surveying
         survey = before.survey + default_survey(n_trials - before.n_trials)
-    elif before.survey_given:
+    elif before.survey_given or n_trials == before.n_trials:
         survey = before.survey
     else:
-        survey = max(before.survey, default_survey(n_trials))
+        confirmed = Allocation(before.n_trials, before.survey, 1).confirm
+        survey = max(before.survey, default_survey(n_trials) - confirmed)
     return Budget(n_trials=n_trials, survey=survey, survey_given=settings.survey is not None or before.survey_given)
 
 

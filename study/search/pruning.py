@@ -64,7 +64,7 @@ class Pruner:
         if max(curve) != self.epoch or trial.record.phase not in (SURVEY, SEARCH):
             return False
         known, goes_on = self._known, True
-        if known and trial.number >= self.allocation.anchors:
+        if known and trial.number >= self.allocation.anchors and all(axis.holds(params) for axis in known.sample.axes):
             scores = known.sample.curve_of(curve)
             position = known.sample.position_of(params)[None]
             ((hope, fear),) = known.forecast.band(position, [scores])
@@ -107,5 +107,10 @@ class Pruner:
         """How many of a phase's trials went on, and how many have been looked at, as far as this worker knows."""
         trials = [trial for trial in self._history if trial.record.phase == phase and trial.state != "FAIL"]
         whole = sum(len(trial.curve) > self.epoch or trial.number in self._went_on for trial in trials)
+        if (
+            phase == SURVEY
+        ):  # with many in flight, more go on before any has ended; the later ones must not pay for that
+            unjudged = next((i for i, t in enumerate(trials) if t.state == "PRUNED" or t.number in self._stopped), 0)
+            whole -= max(min(unjudged, whole) - max(ENOUGH_ALONE, self.allocation.anchors), 0)
         looked_at = self._went_on | self._stopped
         return whole, sum(trial.state in COUNTED or trial.number in looked_at for trial in trials)

@@ -135,7 +135,7 @@ def _budgets(verdict: Verdict) -> Section:
         table.append([optimizer, *cells])
         budgets = np.unique(np.geomspace(1, len(values), 24).round().astype(int)).tolist()
         lines[optimizer] = budgets, [expected_best(values, n, verdict.metric.minimize) for n in budgets]
-    note = f"The best {verdict.metric.label} of that many survey trials, drawn at random."
+    note = f"The best {verdict.metric.label} of that many random survey trials; stopped ones' ends are inferred."
     x_axis = axis("trials", type="log", tickvals=marks)
     return Section(
         title, [note], table, {"comparison-4-budget": _lines("The best to expect", note, verdict, x_axis, lines)}

@@ -8,7 +8,7 @@ from benchmarks.sensitivity_problems import HELD_OUT, NOISE, TUNED_ON, run_study
 from study.analysis import analyse, sensitivity
 
 
-@pytest.mark.parametrize(("design", "seeds", "bound"), [("Sobol", 2, 0.025), ("default, pruned", 1, 0.04)])
+@pytest.mark.parametrize(("design", "seeds", "bound"), [("Sobol", 2, 0.025), ("TPE, pruned", 1, 0.04)])
 @pytest.mark.parametrize("name", TUNED_ON)
 def test_indices_are_accurate_and_their_intervals_hold(name, design, seeds, bound):
     problem = TUNED_ON[name]

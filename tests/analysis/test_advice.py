@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 import pytest
+from optuna.trial import create_trial
+from scipy import stats
 
 from study.analysis import analyse
-from tests.analysis.studies import launched_like, random_study
+from tests.analysis.studies import SPACES, launched_like, random_study
 
 
 @pytest.fixture(scope="module")
@@ -27,10 +29,67 @@ def test_the_recommendation_ignores_one_lucky_seed():
 
 
 def test_the_safe_range_is_where_the_function_is_within_the_stated_limit():
-    optimum = analyse(random_study(lambda trial: (trial.suggest_float("x", 0, 1) - 0.4) ** 2, 40)).details.optimum
-    reach = math.sqrt(optimum.limit)
-    assert optimum.slices["x"].safe[[0, -1]] == pytest.approx([0.4 - reach, 0.4 + reach], abs=0.025)
-    assert optimum.slices["x"].edge is None
+    found = analyse(random_study(lambda trial: (trial.suggest_float("x", 0, 1) - 0.4) ** 2, 40))
+    reach = math.sqrt(found.limit)
+    assert found.safe["x"] == pytest.approx([0.4 - reach, 0.4 + reach], abs=0.025)
+    assert not any("edge" in finding for finding in found.findings)
+
+
+def test_a_prediction_may_be_better_than_any_trial_and_says_that_it_is_one():
+    study = random_study(lambda trial: sum(trial.suggest_float(name, 0, 1) for name in "abcde"), 60)
+    found = analyse(study)
+    truth, expected = sum(found.recommended.values()), found.expected
+    assert expected.low - 1e-3 <= truth <= expected.high + 1e-3 < study.best_value / 2
+    assert expected.runs == 0 and "prediction" in found.findings[0]
+
+
+def with_confirming_runs(params, values):
+    study = launched_like("sgd-g2")
+    for value in values:
+        attrs = {"phase": "confirm", "safeguard_share": 0.9}
+        study.add_trial(create_trial(params=params, distributions=SPACES["sgd-g2"], value=value, user_attrs=attrs))
+    return study
+
+
+def test_confirming_runs_fix_the_setting_and_measure_it_but_never_choose():
+    params, values = {"one_minus_beta": 0.5, "h0": 0.01}, [0.011, 0.013, 0.017, 0.012]
+    study = with_confirming_runs(params, values)
+    found, logs = analyse(study), np.log(values)
+    low, high = np.exp(stats.t.interval(0.9, 3, logs.mean(), stats.sem(logs)))
+    assert found.recommended == params and "Measured on 4 fresh seeds" in found.findings[0]
+    assert (found.expected.value, found.expected.low, found.expected.high) == pytest.approx(
+        (stats.gmean(values), low, high)
+    )
+    assert "safeguard set 90% of the recommended setting's steps" in found.findings[1]
+
+    unconfirmed = launched_like("sgd-g2")
+    for each in (study, unconfirmed):
+        each.add_trial(study.trials[0])
+    later = analyse(study)
+    assert later.expected.runs == 0 and later.recommended == pytest.approx(analyse(unconfirmed).recommended)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_few_trials_never_call_rates_safe_that_diverge(seed):
+    rng = np.random.default_rng(seed)
+
+    def objective(trial):
+        rate, idle = trial.suggest_float("rate", 1e-3, 10, log=True), [trial.suggest_float(n, 0, 1) for n in "abcd"]
+        return 2.3 if rate > 1 else 0.2 + 0.1 * math.log10(rate / 0.2) ** 2 + 0.03 * rng.normal() + 0 * sum(idle)
+
+    found = analyse(random_study(objective, 24, seed))
+    assert found.recommended["rate"] < 1 and (found.safe["rate"] is None or found.safe["rate"][1] < 1)
+
+
+def test_safe_ranges_are_unknown_when_few_trials_show_nothing():
+    rng = np.random.default_rng(0)
+    found = analyse(random_study(lambda trial: 0 * trial.suggest_float("x", 0, 1) + rng.normal(), 12))
+    assert found.safe == {"x": None} and any("safe ranges are unknown" in finding for finding in found.findings)
+
+
+def test_a_value_close_to_one_keeps_its_digits():
+    study = random_study(lambda trial: 0.9996 - 1e-3 * trial.suggest_float("x", 0, 1) ** 2, 30, direction="maximize")
+    assert "is 0.9996" in analyse(study).findings[0]
 
 
 def test_an_effect_curve_is_the_average_over_the_other_parameters():
@@ -44,7 +103,7 @@ def test_an_effect_curve_is_the_average_over_the_other_parameters():
 
 
 def test_a_far_cliff_does_not_hide_what_matters_near_the_best(annealing):
-    slices = annealing.details.optimum.slices
+    slices = annealing.details.advice.safety.slices
     assert annealing.details.sensitivity.total["lr_span"].value < 0.05
     assert not slices["lr_span"].safe_everywhere
     assert slices["alpha"].safe_everywhere
@@ -61,13 +120,11 @@ def test_findings_state_the_scale_and_the_value_of_divergence(annealing):
 
 def test_beta_is_shown_as_itself_and_its_edge_is_reported():
     study = launched_like("sgd-g2")
-    study.set_user_attr("pruning", {"summary": "Pruning is off."})
     findings = analyse(study).findings
     (edge,) = [finding for finding in findings if "edge" in finding]
     assert "The best β is at the upper edge of its range (0.999)" in edge
     assert "[space]" in edge
     assert "one_minus" not in " ".join(findings)
-    assert findings[-1] == "Pruning is off."
 
 
 def test_indices_follow_the_epoch():
@@ -80,4 +137,4 @@ def test_indices_follow_the_epoch():
     by_epoch = analyse(random_study(objective, 40)).details.by_epoch
     assert {0, 7} < set(by_epoch)
     for step, found in by_epoch.items():
-        assert found.total["late"].value == pytest.approx(step**2 / (step**2 + (7 - step) ** 2), abs=0.02)
+        assert found["late"] == pytest.approx(step**2 / (step**2 + (7 - step) ** 2), abs=0.02)

@@ -17,7 +17,7 @@ def test_the_basis_is_orthonormal_with_mean_zero(axis):
 
 def test_the_gradient_matches_finite_differences():
     rng = np.random.default_rng(0)
-    data = bases_at(AXES, rng.random((30, 3))), rng.normal(size=30), (np.arange(30) > 18).astype(float)
-    logs = rng.normal(-0.5, 0.5, size=16)
+    data = bases_at(AXES, rng.random((30, 3))), rng.normal(size=(30, 2)), (np.arange(30) > 18).astype(float)
+    logs = rng.normal(-0.5, 0.5, size=15)
     numerical = approx_fprime(logs, lambda moved: misfit(Kernel(AXES, moved), *data)[0], 1e-6)
     assert misfit(Kernel(AXES, logs), *data)[1] == pytest.approx(numerical, abs=1e-4)

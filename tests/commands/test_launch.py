@@ -1,5 +1,6 @@
 import json
 import math
+import statistics
 from collections import Counter
 
 import optuna
@@ -8,6 +9,7 @@ import torch
 from optuna_dashboard._custom_plot_data import get_plotly_graph_objects
 
 from objectives.training.hardware import find_devices
+from study.analysis import analyse
 from study.config.settings import Settings
 from study.planning.plan import Plan
 from study.workers import children, supervisor
@@ -22,8 +24,15 @@ def test_the_budget_is_a_total_and_stock_tools_read_the_studies(command, url):
     out = command("launch", "--storage", url, "--n-trials", 24, "--survey", 16, *QUICK).out
     for name in (SA, G2):
         study = load(url, name)
-        assert Counter(trial.user_attrs["phase"] for trial in study.trials) == {"survey": 16, "search": 8}
-        assert f"{name}: 24 trials, best validation loss {study.best_value:.4f}" in out
+        assert Counter(trial.user_attrs["phase"] for trial in study.trials) == {"survey": 16, "search": 5, "confirm": 3}
+        confirming = study.trials[-3:]
+        measured = statistics.geometric_mean(trial.value for trial in confirming)
+        answer = out[out.rindex(f"{name}: 24 trials") :].splitlines()
+        assert answer[1].startswith("  Recommended: ") and ("H=[" in answer[1]) == (name == SA)
+        assert f"validation loss {measured:.4f} (90% interval" in answer[2] and "on 3 fresh seeds" in answer[2]
+        assert f"partly luck: validation loss {study.best_value:.4f}" in "".join(answer[3:5])
+        assert "\n".join(answer[1:4]) in command("status", "--storage", url).out
+        assert analyse(study).recommended == confirming[0].params == confirming[-1].params
         assert get_plotly_graph_objects(study._storage.get_study_system_attrs(study._study_id))
         for trial in study.trials:
             capped = trial.user_attrs.get("capped")
@@ -35,9 +44,10 @@ def test_the_budget_is_a_total_and_stock_tools_read_the_studies(command, url):
         command("launch", "--storage", url, "--optimizer", "sgd-g2", "--n-trials", n_trials, *survey, *QUICK)
         assert len(states(url, G2)) == expected
     survey = [trial.params["h0"] for trial in load(url, G2).trials if trial.user_attrs["phase"] == "survey"]
-    assert len(set(survey)) == 20 and not leftovers(url)
+    assert len(set(survey)) == 19 and not leftovers(url)
 
     status = json.loads(command("status", "--storage", url, "--json").out)["studies"][1]
+    assert status["recommended"]["trials"] == 30 and status["recommended"]["expected"]["runs"] == 3
     assert (status["finished"], status["n_trials"], status["best"]["value"]) == (30, 30, load(url, G2).best_value)
 
 
@@ -48,7 +58,7 @@ def test_eight_launches_started_together_share_one_exact_budget(start, url):
     for launch in launches:
         launch.finish()
     trials = load(url, G2).trials
-    assert len({tuple(trial.params.values()) for trial in trials}) == len(trials) == 24
+    assert len(trials) == 24 and len({tuple(trial.params.values()) for trial in trials}) == 22  # three confirm one
     assert all(trial.state.is_finished() and trial.value is not None for trial in trials) and not leftovers(url)
 
 
@@ -76,13 +86,14 @@ def test_results_do_not_depend_on_the_workers_or_on_how_they_are_started(command
     assert forked == spawned and len(forked) == 6
 
 
-def test_search_trials_are_pruned_unless_that_is_turned_off(command, sqlite_url, tmp_path):
+def test_trials_are_stopped_early_unless_that_is_turned_off(command, sqlite_url, tmp_path):
     (tmp_path / "slow.toml").write_text("[space.sgd]\nlr = [0.001, 0.1]\ndecay = 1")
     flags = ("--config", "slow.toml", "--optimizer", "sgd", "--n-trials", 50, "--survey", 30, *QUICK, "--epochs", 8)
     out = command("launch", *flags, "--workers", 1).out
     pruned = [trial for trial in load(sqlite_url, "digits-mlp-sgd").trials if trial.state.name == "PRUNED"]
-    assert f"It stopped {len(pruned)} search trials" in out and len(states(sqlite_url, "digits-mlp-sgd")) == 50
-    assert pruned and all(t.user_attrs["phase"] == "search" and len(t.intermediate_values) < 8 for t in pruned)
+    assert f"{len(pruned)} were stopped early" in out and len(states(sqlite_url, "digits-mlp-sgd")) == 50
+    assert {t.user_attrs["phase"] for t in pruned} == {"survey", "search"}
+    assert all(len(t.intermediate_values) == 1 for t in pruned)
     command("launch", *flags, "--workers", 1, "--name", "whole", "--pruner", "none")
     assert set(states(sqlite_url, "whole-sgd")) == {"COMPLETE"}
 

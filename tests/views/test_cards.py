@@ -23,7 +23,7 @@ def saved(study):
 )
 def test_the_figures_are_valid_complete_and_small(optimizer, titles):
     study = launched_like(optimizer, 200)
-    publish(study)
+    publish(study, analyse(study))
     texts = saved(study)
     figures = {key: go.Figure(json.loads(text)) for key, text in texts.items()}
     headings = " ".join(one.layout.title.text for one in figures.values())
@@ -40,7 +40,7 @@ def test_a_shorter_figure_replaces_a_longer_one_and_publishing_leaves_it_alone(u
     short = figure("short", "", [])
     save_figures(study, {"mine": figure("long", "", [{"x": list(range(3000))}]), "mine-too": short})
     save_figures(study, {"mine": short})
-    assert publish(study) == analyse(study).findings
+    publish(study, analyse(study))
     assert {key: json.loads(text) for key, text in saved(study).items() if "mine" in key} == {
         "mine": short,
         "mine-too": short,
@@ -50,7 +50,7 @@ def test_a_shorter_figure_replaces_a_longer_one_and_publishing_leaves_it_alone(u
 def test_a_failed_save_leaves_the_old_figures_whole(tmp_path):
     storage = optuna.storages.RDBStorage(f"sqlite:///{tmp_path}/study.db")
     study = optuna.create_study(storage=storage)
-    publish(study)
+    publish(study, analyse(study))
     before = saved(study)
 
     @event.listens_for(storage.engine, "before_cursor_execute")
@@ -59,7 +59,7 @@ def test_a_failed_save_leaves_the_old_figures_whole(tmp_path):
             raise OSError("disk full")
 
     with pytest.raises(OSError, match="disk full"):
-        publish(study)
+        publish(study, analyse(study))
     assert saved(study) == before != {}
 
 
@@ -79,5 +79,5 @@ def test_an_id_that_would_break_the_dashboard_is_refused():
 )
 def test_odd_studies_are_drawn(objective):
     study = random_study(objective, 40)
-    publish(study)
+    publish(study, analyse(study))
     assert len([go.Figure(json.loads(text)) for text in saved(study).values()]) >= 4

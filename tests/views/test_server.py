@@ -7,7 +7,7 @@ from wsgiref.util import setup_testing_defaults
 import optuna
 import pytest
 
-from study.analysis import sensitivity
+from study.analysis import analyse, sensitivity
 from study.config.errors import InputError
 from study.views.cards import publish, save_figures
 from study.views.guard import guarded
@@ -49,7 +49,7 @@ def test_it_shows_our_indices_our_order_and_the_report(storage):
 
     study.optimize(objective, 17)
     save_figures(study, {"comparison": figure("", "", [])})
-    publish(study)
+    publish(study, analyse(study))
     (chart,) = json.loads(get("/api/studies/1/param_importances")[1])["param_importances"]
     assert {bar["name"]: bar["importance"] for bar in chart} == {
         name: index.value for name, index in sensitivity(study).total.items()

@@ -97,7 +97,8 @@ class Process:
         bases = bases_at(self.axes, positions)
         cross = self._covariance(bases, self._bases)
         covariance = self._covariance(bases, bases) - cross @ self._inverse @ cross.T
-        root = np.linalg.cholesky(covariance + np.diag(self.kernel.noise(marked)))
+        variances, directions = np.linalg.eigh(covariance + np.diag(self.kernel.noise(marked)))
+        root = directions * np.sqrt(variances.clip(0))
         half = rng.standard_normal((len(positions), (count + 1) // 2))
         errors = root @ np.c_[half, -half][:, :count]  # in opposite pairs, so that their mean adds no error
         return self.centre + self.spread * (_columns(cross @ self._weights, count) + errors)
