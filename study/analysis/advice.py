@@ -26,8 +26,8 @@ def advise(model: Model) -> Advice | None:
     if (setting := confirmed_setting(model.sample) or recommend(model)) is None:
         return None
     expected, noise = expectation(model, setting)
-    measured = float(model.sample.scale.score(expected.value)) if expected.runs else None
-    return Advice(setting, expected, find_safe_ranges(model, setting, noise, measured), _warnings(model))
+    stated = float(model.sample.scale.score(expected.value))
+    return Advice(setting, expected, find_safe_ranges(model, setting, noise, stated), _warnings(model))
 
 
 def _warnings(model: Model) -> list[str]:

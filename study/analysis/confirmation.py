@@ -5,7 +5,7 @@ from scipy.special import stdtrit
 
 from study.analysis.indices import T90
 from study.analysis.model import Model
-from study.analysis.optimum import Setting, seed_deviation
+from study.analysis.optimum import Setting
 from study.analysis.sample import Sample
 from study.records.studies import Expected
 
@@ -33,7 +33,7 @@ def expectation(model: Model, best: Setting) -> tuple[Expected, float]:
         mean, noise = scores.mean(), float(scores.std(ddof=1))
         band = mean + np.array([0, -1, 1]) * stdtrit(runs - 1, 0.95) * noise / runs**0.5
     else:
-        runs, noise, band = 0, seed_deviation(model, best.point), _predicted(model, best.point)
+        runs, noise, band = 0, model.floor_noise, _predicted(model, best.point)
     value, *ends = sample.scale.value(band).tolist()
     if sample.record and sample.record.metric.is_share:
         value, *ends = np.clip([value, *ends], 0, 1).tolist()

@@ -112,10 +112,7 @@ def _importance(model: Model, indices: Sensitivity) -> Iterator[str]:
     for (a, b), index in list(indices.pairs.items())[:3]:
         if index.low > SOME and index.value > NEGLIGIBLE:
             yield f"{labels[a]} and {labels[b]} interact, for {_share(index)} of the variance: tune them together."
-    yield (
-        f"Seed noise, with any detail too fine for the surrogate, is {_share(indices.noise)} of the variance between "
-        "trials; the indices are shares of the rest."
-    )
+    yield (f"Seed noise is {_share(indices.noise)} of the variance between trials; the indices are shares of the rest.")
 
 
 def _doubts(sample: Sample, indices: Sensitivity) -> Iterator[str]:

@@ -62,12 +62,12 @@ class Shares:
         a, b = np.hsplit(even_points([*expansion.axes, *expansion.axes], points), 2)
         self._a, self._b = ([expansion.factor(j, matrix[:, j]) for j in axes] for matrix in (a, b))
         self._at_a, at_b, self._swapped = self._at(), self._at(*axes), np.array([self._at(j) for j in axes])
-        self._variance = np.hstack([self._at_a, at_b]).var(axis=1) + 1e-300
+        self.variance = np.hstack([self._at_a, at_b]).var(axis=1) + 1e-300
         found = sobol_indices(func={"f_A": self._at_a, "f_B": at_b, "f_AB": self._swapped}, n=points)
         self.total = found.total_order.reshape(draws, -1).T
         self.first = np.minimum(found.first_order.reshape(draws, -1).T, self.total)
         between_seeds = surrogate.seed_variance(self._warped()).mean(axis=1)
-        self.noise = between_seeds / (between_seeds + self._variance)
+        self.noise = between_seeds / (between_seeds + self.variance)
 
     def _warped(self, *from_b: int) -> np.ndarray:
         terms = np.ones_like(self._a[0])
@@ -83,7 +83,7 @@ class Shares:
     def pair(self, i: int, j: int) -> np.ndarray:
         """Liu and Owen, "Estimating Mean Dimensionality of Analysis of Variance Decompositions", 2006."""
         contrast = self._at(i, j) - self._swapped[i] - self._swapped[j] + self._at_a
-        return (contrast**2).mean(axis=1) / 4 / self._variance
+        return (contrast**2).mean(axis=1) / 4 / self.variance
 
 
 def indices_of(model: Model) -> Sensitivity:
@@ -109,12 +109,21 @@ def indices_of(model: Model) -> Sensitivity:
         first={names[j]: _index(whole.first[j], [half.first[j] for half in halves]) for j in order} | constant,
         total={names[j]: _index(whole.total[j], [half.total[j] for half in halves]) for j in order} | constant,
         pairs=dict(sorted(pairs.items(), key=lambda item: -item[1].value)),
-        noise=_index(whole.noise, [half.noise for half in halves]),
+        noise=_noise(model, whole, halves),
         detected=True,
         explained=model.explained,
         scale=sample.scale.name,
         n_trials=count,
     )
+
+
+def _noise(model: Model, whole: Shares, halves: list[Shares]) -> Index:
+    """The estimate takes the noise to be everywhere as among the good trials. The upper end counts all that the
+    surrogate misses, which may be seeds that blow up by chance, or a cliff that it blurs."""
+    unexplained = _index(whole.noise, [half.noise for half in halves])
+    at_floor = model.floor_noise**2 / (model.floor_noise**2 + float(whole.variance.mean()))
+    value = min(at_floor, unexplained.value)
+    return Index(value, value * unexplained.low / (unexplained.value or 1), unexplained.high)
 
 
 def _index(draws: np.ndarray, halves: list[np.ndarray]) -> Index:

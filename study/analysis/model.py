@@ -15,6 +15,7 @@ from study.analysis.surrogate.hazards import Hazards
 from study.analysis.surrogate.warped import Surrogate
 
 HALVES = 8
+CAP_DEVIATIONS = 5  # between seeds: a cap any nearer the floor would cut into the noise, and the safe limit
 NOISELESS = 0.1  # of the scores' standard deviation
 PLAIN_TO_SEE = 0.75  # an R² on left-out trials that noise does not reach, though the kernel was fitted to them
 
@@ -42,13 +43,22 @@ class Model:
         self.hazards = Hazards(sample)
 
     @cached_property
+    def floor_noise(self) -> float:
+        """The scores' deviation between seeds among the good trials that ran to the end. It is larger elsewhere."""
+        process, known = self.surrogate.process, np.flatnonzero(~self.sample.stopped[self.rows])
+        good = known[np.argsort(process.left_out[known], kind="stable")[: max(self.sample.least, len(known) // 4)]]
+        scatter = min(float(np.sqrt(np.mean((process.values[:, 0] - process.left_out)[good] ** 2))), process.noise())
+        low, high = self.surrogate.warp.back(np.median(process.values[good, 0]) + np.array([-scatter, scatter]))
+        return float(high - low) / 2
+
+    @cached_property
     def of_the_good(self) -> Surrogate:
         """For finding the best setting. Any score worse than typical counts as typical, so that a cliff beside the
         best settings does not drag them down with it. Without noise there is nothing to blur the cliff."""
         sample, rows, warp = self.sample, self.rows, self.surrogate.warp
         if self.surrogate.process.noise() < NOISELESS * self.surrogate.process.spread:
             return self.surrogate
-        capped = np.minimum(self.ends[rows], warp.origin + warp.unit)
+        capped = np.minimum(self.ends[rows], warp.origin + max(warp.unit, CAP_DEVIATIONS * self.floor_noise))
         return Surrogate.fit(sample.axes, sample.positions[rows], capped, sample.searched[rows])
 
     @cached_property

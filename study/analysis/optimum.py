@@ -64,13 +64,3 @@ def contenders(model: Model, best: Setting, rng: np.random.Generator) -> tuple[n
     candidates = np.vstack([best.point, candidates[model.hazards.allow(candidates)]])
     draws = model.of_the_good.draws(candidates)
     return candidates[draws.argmin(axis=0)], float(np.mean(draws[0] - draws.min(axis=0)))
-
-
-def seed_deviation(model: Model, point: np.ndarray) -> float:
-    """Of the score. Noise is seldom the same everywhere, so it is read from the good trials that ran to the end."""
-    sample, surrogate = model.sample, model.surrogate
-    process, known = surrogate.process, np.flatnonzero(~sample.stopped[model.rows])
-    nearest = known[np.argsort(process.left_out[known], kind="stable")[: max(sample.least, len(known) // 4)]]
-    scatter = min(float(np.sqrt(np.mean((process.values[:, 0] - process.left_out)[nearest] ** 2))), process.noise())
-    low, high = surrogate.warp.back(process.predict(point[None])[0] + np.array([-scatter, scatter]))
-    return float(high - low) / 2

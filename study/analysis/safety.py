@@ -58,13 +58,15 @@ class Safety:
     slices: dict[str, Slice]
 
 
-def find_safe_ranges(model: Model, best: Setting, noise: float, measured: float | None = None) -> Safety:
-    """`noise` and `measured` are scores. A position is safe if the pessimistic end of its band is within the limit."""
-    sample, surrogate = model.sample, model.surrogate
+def find_safe_ranges(model: Model, best: Setting, noise: float, stated: float = -np.inf) -> Safety:
+    """`noise` and `stated`, the setting's expected value, are scores. A position is safe if all its band is."""
+    sample, surrogate = model.sample, model.of_the_good
     if len(tested := np.flatnonzero(sample.confirming & ~sample.failed)):
-        surrogate = surrogate.with_more(sample.positions[tested], sample.scores[tested])
-    level = max(float(surrogate.band(best.point[None], 0)[0, 0]), -np.inf if measured is None else measured)
-    typical = surrogate.warp.origin + surrogate.warp.unit
+        surrogate = surrogate.with_more(
+            sample.positions[tested], np.minimum(sample.scores[tested], surrogate.warp.worst)
+        )
+    level = max(float(surrogate.band(best.point[None], 0)[0, 0]), stated)
+    typical = model.surrogate.warp.origin + model.surrogate.warp.unit
     tolerance = max(noise, TOLERATED_SHARE * (typical - level))
     slices = {
         axis.name: _slice(model, surrogate, best, j, level, tolerance)

@@ -82,7 +82,7 @@ class Sample:
     stopped: np.ndarray
     failed: np.ndarray
     diverged: np.ndarray
-    infeasible: np.ndarray
+    violations: np.ndarray  # the largest of its constraints, which it keeps to if that is at most 0; NaN with none
     searched: np.ndarray  # drawn by an adaptive sampler
     confirming: np.ndarray
 
@@ -97,6 +97,10 @@ class Sample:
     @property
     def is_ample(self) -> bool:
         return len(self.trials) >= self.ample
+
+    @property
+    def infeasible(self) -> np.ndarray:
+        return self.violations > 0
 
     @property
     def values(self) -> np.ndarray:
@@ -188,7 +192,7 @@ def make_sample(
         stopped=mask(_stopped),
         failed=mask(lambda trial: not (_ended(trial) or _stopped(trial))),
         diverged=mask(diverged),
-        infeasible=mask(_infeasible),
+        violations=np.array([max(trial.constraints.values(), default=np.nan) for trial in trials], dtype=float),
         searched=_searched([records[trial.number].phase for trial in trials], axes, positions),
         confirming=mask(lambda trial: record and records[trial.number].phase == CONFIRM),
     )
@@ -206,7 +210,7 @@ def _stopped(trial: FrozenTrial) -> bool:
 
 
 def _infeasible(trial: FrozenTrial) -> bool:
-    return any(not value <= 0 for value in trial.constraints.values())
+    return any(value > 0 for value in trial.constraints.values())
 
 
 def _check_enough(census: Census, axes: Sequence[Axis], trials: Sequence[FrozenTrial], needed: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from study.analysis.model import Model
-from study.analysis.optimum import Setting, seed_deviation
+from study.analysis.optimum import Setting
 from study.analysis.safety import find_safe_ranges
 from study.records.trials import CONFIRM, Trial
 
@@ -35,7 +35,7 @@ def is_precise_enough(round_: Sequence[Trial], runs: int) -> bool:
 
 def plan_confirmation(model: Model, best: Setting) -> Confirmation:
     ends = []
-    for name, one in find_safe_ranges(model, best, seed_deviation(model, best.point)).slices.items():
+    for name, one in find_safe_ranges(model, best, model.floor_noise).slices.items():
         if len(one.safe) and not one.curve.axis.choices:
             for side, position, doubt in zip(("low", "high"), one.safe[[0, -1]], one.doubts, strict=True):
                 if doubt > DOUBTFUL and not np.isclose(position, one.recommended):

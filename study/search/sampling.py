@@ -22,7 +22,7 @@ from optuna.trial import FrozenTrial, TrialState
 from objectives.spaces import NamedSets, Range, Space
 from storage.trials import UNFINISHED
 from study.analysis.model import Model, one_thread
-from study.analysis.optimum import Setting, contenders, recommend, seed_deviation
+from study.analysis.optimum import Setting, contenders, recommend
 from study.analysis.sample import Sample, Scale, TooFewTrialsError, make_sample
 from study.records.progress import params_of
 from study.records.studies import StudyRecord
@@ -138,7 +138,7 @@ class Search:
             points, gain = contenders(model, best, np.random.default_rng([self.seed, len(history)]))
             self._contenders = [model.sample.params_at(point) for point in points]
             if self._pruner:
-                self._pruner.on_plateau = gain < PLATEAU * seed_deviation(model, best.point)
+                self._pruner.on_plateau = gain < PLATEAU * model.floor_noise
 
     def _settled(self, history: Sequence[Trial]) -> dict[str, Any] | None:
         """The setting that is being confirmed."""

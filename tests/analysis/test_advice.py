@@ -106,7 +106,7 @@ def test_a_far_cliff_does_not_hide_what_matters_near_the_best(annealing):
     slices = annealing.details.advice.safety.slices
     assert annealing.details.sensitivity.total["lr_span"].value < 0.05
     assert not slices["lr_span"].safe_everywhere
-    assert slices["alpha"].safe_everywhere
+    assert np.ptp(slices["alpha"].safe) > 0.9
     assert 0.2 < annealing.recommended["lr_max"] < 0.45
     assert isinstance(annealing.recommended["n_rates"], int)
 

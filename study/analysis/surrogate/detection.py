@@ -11,8 +11,9 @@ from study.analysis.sample import Sample
 from study.analysis.surrogate.endings import foretells, level_and_slope
 from study.analysis.surrogate.kernel import bases_at
 
-SHUFFLES = 1000
-FALSE_ALARMS = 0.04
+SHUFFLES = 2000
+FALSE_ALARMS, FALSE_ALARMS_IF_AMPLE = 0.04, 0.002  # a small study needs the power, and a large one can spare it
+SECOND_TEST = 0.2  # of the first of those rates
 TRIALS_PER_TERM = 12  # a study with fewer is not asked about finer shapes, which would only dilute the test
 MOST_PAIRED_AXES = 12
 
@@ -23,7 +24,7 @@ class Detection:
     names: frozenset[str] = frozenset()  # parameters that stand out alone
 
 
-def stands_out(sample: Sample, rows: np.ndarray, values: np.ndarray, level: float = FALSE_ALARMS) -> Detection:
+def stands_out(sample: Sample, rows: np.ndarray, values: np.ndarray, strictness: float = 1) -> Detection:
     """A permutation test on normal scores of ranks, so that noise of any shape raises false alarms at the same rate.
 
     It projects them on smooth functions of each parameter, of each pair and of all, and corrects for asking so many
@@ -57,6 +58,7 @@ def stands_out(sample: Sample, rows: np.ndarray, values: np.ndarray, level: floa
     # The cube root makes sums of squares nearly normal (Wilson and Hilferty, 1931), and so comparable.
     roots = np.cbrt(tests)
     statistics = (roots - roots.mean(axis=1, keepdims=True)) / (roots.std(axis=1, keepdims=True) + 1e-9)
+    level = FALSE_ALARMS_IF_AMPLE if len(rows) >= sample.ample else strictness * FALSE_ALARMS
     significant = (statistics.max(axis=0) >= statistics[:, :1]).mean(axis=1) <= level
     names = frozenset(name for (name, _), found in zip(alone, significant, strict=False) if found)
     return Detection(bool(significant.any()), names)
@@ -71,5 +73,5 @@ def detect(sample: Sample, ends: np.ndarray) -> Detection:
     # Every trial has an early level, and that foretells the end. Who has an end was a matter of choice.
     rows = np.flatnonzero([bool(curve) for curve in sample.curves] & ~sample.confirming)
     early = stands_out(sample, rows, np.array([level_and_slope(sample.curves[row], step)[0] for row in rows]))
-    late = stands_out(sample, known, ends[known, 0], FALSE_ALARMS / 5)
+    late = stands_out(sample, known, ends[known, 0], SECOND_TEST)
     return Detection(early.anything or late.anything, late.names or early.names)
