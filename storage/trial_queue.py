@@ -3,7 +3,7 @@
 Every method may be repeated after a lost reply, and none writes to a trial that the worker no longer holds.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol
 
@@ -39,7 +39,7 @@ class Results(Generic[R]):
 
     points: dict[int, dict[int, float]] = field(default_factory=dict)  # for a trial that ends, its whole curve
     endings: dict[int, Ending[R]] = field(default_factory=dict)
-    weights: dict[int, Callable[[], bytes]] = field(default_factory=dict)  # asked for only if the trial is the best
+    weights: dict[int, bytes] = field(default_factory=dict)  # stored only if the trial is the best
 
 
 @dataclass(frozen=True)
@@ -155,4 +155,4 @@ class TrialQueue(Generic[R]):
         if complete and (winner := min(complete)[1]) in endings:
             blobs.delete(connection, self.study, blobs.WEIGHTS, blobs.numbers(connection, self.study, blobs.WEIGHTS))
             if winner in results.weights:
-                blobs.write(connection, self.study, blobs.WEIGHTS, winner, results.weights[winner]())
+                blobs.write(connection, self.study, blobs.WEIGHTS, winner, results.weights[winner])

@@ -5,7 +5,6 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, TypeVar
 
 import safetensors.torch
@@ -195,16 +194,22 @@ class TrialLoop:
                     self._end(number, Ending("PRUNED", run.value, _record(run)))
                 continue
             tested = {}
-            if not held.trial.record.rerun and run.best:
-                self.results.weights[number] = partial(self._weights_file, run)
-            elif held.trial.record.phase == VERDICT:
+            if held.trial.record.phase == VERDICT:
                 tested = self._test(run)
+            elif not held.trial.record.rerun and run.best and self._may_be_the_best(run):
+                self.results.weights[number] = self._weights_file(run)
             self._end(number, Ending("COMPLETE", run.value, _record(run, **tested)))
             self._failures, self._allowed_failures = 0, FAILURES_LATER
 
     def _test(self, run: Run) -> dict[str, Any]:
         guesses = {metric.on_test: run.task.guess_of(metric) for metric in METRICS.values()}
         return figures_on_test(run, self.data, self.device) or guesses | {"capped": True}
+
+    def _may_be_the_best(self, run: Run) -> bool:
+        """Making its weights runs the user's code, which must not happen under the study's lock."""
+        rivals: list[Trial | Ending] = [*self.queue.history, *self.results.endings.values()]
+        values = (rival.value for rival in rivals if rival.state == "COMPLETE" and rival.value is not None)
+        return not any(run.task.metric.beats(value, run.value) for value in values)
 
     def _weights_file(self, run: Run) -> bytes:
         inputs = {key: json.dumps(value) for key, value in self.study_job.study.record.inputs}

@@ -4,15 +4,18 @@ import math
 from collections import Counter
 
 import numpy as np
+import optuna
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from objectives.optimizers.table import OPTIMIZERS
 from objectives.spaces import NamedSets, Range, Space
+from study.analysis import analyse
 from study.records.progress import params_of
 from study.search import sampling
 from study.search.allocation import Allocation, default_survey
+from study.views.cards import publish
 from tests.searches import make_search
 
 PLANE = Space({"x": Range(0, 1, log=False), "y": Range(1e-4, 1)})
@@ -148,6 +151,30 @@ def test_nothing_is_fitted_while_the_lock_is_held(monkeypatch):
 
     monkeypatch.setattr(sampling.Search, "propose", locked)
     assert Counter(trial.record.phase for trial in run([search], bowl)) == {"survey": 41, "search": 3, "confirm": 4}
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@settings(max_examples=25)
+@given(
+    st.sampled_from([PLANE, Space({"n": Range(1, 3, integer=True)}), Space({"x": Range(0, 1, log=False)})]),
+    st.lists(st.sampled_from([0.0, 1e-30, 0.5, 0.5001, 9.0, 1e30, -1.0]), min_size=1, max_size=4),
+    st.sampled_from(["loss", "accuracy"]),
+    st.booleans(),
+)
+def test_no_values_however_odd_keep_a_study_from_its_budget(space, values, metric, steady):
+    def curve_of(params, rng):
+        return (rng.choice(values, 1).repeat(EPOCHS) if steady else rng.choice(values, EPOCHS)).tolist()
+
+    search = default(48, space, metric=metric)
+    history = run([search], curve_of, 4)
+    assert len(history) == 48
+    study = optuna.create_study(direction="minimize" if metric == "loss" else "maximize")
+    study.set_user_attr("definition", search.record.definition.attributes())
+    for trial in map(search._freeze, history):
+        fields = ("state", "value", "params", "distributions", "user_attrs", "intermediate_values")
+        study.add_trial(optuna.trial.create_trial(**{field: getattr(trial, field) for field in fields}))
+    publish(study, found := analyse(study))
+    assert "nan" not in " ".join(found.findings)
 
 
 def test_a_larger_budget_confirms_again():

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
@@ -75,6 +76,11 @@ def test_each_piece_of_the_zoo_trains_as_by_hand_resumes_exactly_and_is_packed_o
     task = make_task(model, batch_size=350)
     for optimizer in ("sgd-sa", "adam"):
         resumes_exactly(make_trainer(task, optimizer, PLAIN))
+    trainer = make_trainer(task, "sgd", PLAIN)
+    run, exported = admit(trainer, 1), trainer.build((1,))
+    advance(trainer)
+    exported.load_state_dict(safetensors.torch.load(safetensors.torch.save(best_weights(run, digits()))))
+    torch.testing.assert_close(exported.state_dict(), trainer._now.model.state_dict(), rtol=0, atol=0)
     obstacle = why_not_packed(task, digits(), "sgd-g2", SETTINGS["sgd-g2"] | {"weight_decay": 0.01})
     assert obstacle is None or piece not in (*PACKABLE, "dropout")
     if obstacle is None and piece != "dropout":

@@ -47,7 +47,7 @@ def search(n_trials=4):
 def ended(**values):
     numbers = {int(key[1:]): value for key, value in values.items()}
     endings = {number: Ending("COMPLETE", value, TrialRecord()) for number, value in numbers.items()}
-    return Results({}, endings, {number: lambda value=value: str(value).encode() for number, value in numbers.items()})
+    return Results({}, endings, {number: str(value).encode() for number, value in numbers.items()})
 
 
 def test_bulk_writes_equal_optunas_own(url, database, study):

@@ -15,6 +15,7 @@ from study.analysis.surrogate.kernel import Kernel, bases_at, basis, fit_kernel
 TUNING_TRIALS = 256  # the kernel's settings are fitted to at most this many, since each step's cost is cubic
 CANDIDATE_TERMS, TERMS = 768, 192  # the largest by their prior variance, and of those the largest by the data
 DRAWS = 48
+ROUNDING = 1e-12  # of the values: a smaller spread is none
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,8 @@ class Process:
     ) -> None:
         self.axes, self.positions, self.values, self.marked = axes, positions, values, marked
         self.centre, self.spread = float(values.mean()), float(values.std())
+        if self.spread < ROUNDING * abs(self.centre):
+            self.spread = 0.0
         self._y = (values - self.centre) / (self.spread or np.inf)
         self._bases = bases_at(axes, positions)
         if start is None or refit:

@@ -57,7 +57,7 @@ class Surrogate:
     def fit(cls, axes: Sequence[Axis], positions: np.ndarray, scores: np.ndarray, searched: np.ndarray) -> "Surrogate":
         """Warped or not, whichever makes the scores more likely."""
         bent = Warp.of(scores[~searched] if (~searched).sum() > len(axes) else scores)
-        warps = (Warp(bent.origin, bent.unit, float(scores.max()), bends) for bends in (True, False))
+        warps = (Warp(bent.origin, bent.unit, float(scores.max()), bends) for bends in (False, True))
         fits = [cls(warp, Process(axes, positions, warp.forward(scores), searched)) for warp in warps]
         return max(fits, key=lambda fit: fit.process.log_likelihood + fit.warp.log_slopes(scores))
 
