@@ -82,11 +82,12 @@ def main():
     parser = arguments(__doc__)
     parser.add_argument("cases", nargs="*", help="default: all")
     parser.add_argument("--device", choices=CASES, default="cpu")
+    parser.add_argument("--styles", nargs="+", choices=["tuned", "bf16"], help="of the peer (default: both)")
     args = parser.parse_args()
     folder, on_cpu = work_folder(args), args.device == "cpu"
     workers, rate = usable_cores() if on_cpu else 1, matrix_rate(args.device)
     # Without the instructions for it, bfloat16 is emulated, and never the peer's best.
-    styles = ["tuned", "bf16"] if has_fast_bfloat16(args.device) else ["tuned"]
+    styles = args.styles or (["tuned", "bf16"] if has_fast_bfloat16(args.device) else ["tuned"])
     print(f"{hardware() if on_cpu else torch.cuda.get_device_name()}; {rate / 1e9:.0f} GFLOPS for each worker")
     rows = [["Case", "Peer", "Peer, s", "Warm, s", "Ratio", "Cold, s", "Ratio", "Peak MB, ours / peer", "Matrix rate"]]
     with tempfile.TemporaryDirectory() as compiled:

@@ -85,6 +85,7 @@ class Forecast:
 
     def __init__(self, sample: Sample, step: int, taught: np.ndarray, ends: np.ndarray) -> None:
         self.signs, self._warp = Signs(sample, step), Warp.of(ends)
+        self._floor = float(ends.min()) - self._warp.unit  # sinh would turn a long tail of doubt into absurd hopes
         positions, curves = sample.positions[taught], [sample.curves[row] for row in taught]
         signs, warped = self.signs.of(curves), self._warp.forward(ends)
         # If a value is its curve's best, the level is the worst that it can be.
@@ -106,7 +107,8 @@ class Forecast:
     def _scores(self, warped: np.ndarray, curves: Sequence[Curve]) -> np.ndarray:
         best = np.array([min(curve.values()) for curve in curves])[:, None]
         ceiling = best if self._only_improves else np.maximum(best, self._warp.worst)
-        return np.minimum(self._warp.origin + self._warp.unit * np.sinh(warped.clip(-_FAR, _FAR)), ceiling)
+        scores = self._warp.origin + self._warp.unit * np.sinh(warped.clip(-_FAR, _FAR))
+        return np.minimum(np.maximum(scores, self._floor), ceiling)
 
     def simulate(self, positions: np.ndarray, curves: Sequence[Curve]) -> np.ndarray:
         """Trials × IMPUTATIONS."""
