@@ -17,7 +17,7 @@ from study.analysis import analyse
 from study.comparison.statistics import mean_interval
 from study.search.sampling import distribution_of
 
-TRIALS, END_SEEDS = 200, 16
+TRIALS, END_SEEDS, PRECISE_SEEDS = 200, 16, 96
 NAMES = ("sgd-sa", "sgd-g2")
 
 
@@ -53,6 +53,8 @@ def judge(task, optimizer, seed, folder, totals):
     found = analyse(study)
     best, expected = found.recommended, found.expected
     truth = true_value(task, optimizer, best, first=seed)
+    # An interval is judged on other seeds, and so many that their own error hardly counts.
+    precise = true_value(task, optimizer, best, PRECISE_SEEDS, first=1000 + seed)
     ends = [best | {name: end} for name, safe in found.safe.items() for end in safe or () if end != best[name]]
     held = [true_value(task, optimizer, end, END_SEEDS, seed) <= found.limit for end in ends]
     indices = found.details.sensitivity.total
@@ -63,7 +65,7 @@ def judge(task, optimizer, seed, folder, totals):
         / study.user_attrs["definition"]["epochs"],
         "true": truth,
         "tpe": stock_tpe(task, optimizer, seed, folder),
-        "covered": expected.low <= truth <= expected.high,
+        "covered": expected.low <= precise <= expected.high,
         "reach": max(expected.high / expected.value - 1, 1 - expected.low / expected.value),
         "held": sum(held),
         "ends": len(held),

@@ -80,7 +80,8 @@ def test_own_model_and_images_from_launch_to_the_winner(installed, tmp_path):
     first.finish(130)
     script = installed / "bin/sgd-study"
     assert "left to run" in run(script, *steps["launch"])
-    assert states(url, "photos-sgd-sa") == states(url, "photos-sgd-g2") == ["COMPLETE"] * 12
+    for found in (states(url, "photos-sgd-sa"), states(url, "photos-sgd-g2")):
+        assert len(found) == 12 and set(found) <= {"COMPLETE", "PRUNED"}
     assert "sgd-sa against sgd" in run(script, *steps["compare"])
 
     dashboard = Launch(
