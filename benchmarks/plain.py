@@ -20,7 +20,7 @@ from objectives.training.probe import probe
 from objectives.training.run import Run
 from objectives.training.task import Task
 
-BATCH, ROUNDS = 128, 9
+BATCH, ROUNDS = 128, 5
 STEPS = {"cnn": 60, "resnet18": 10}  # in an epoch
 SETTINGS = {
     "sgd-sa": {"learning_rates": [0.008, 0.02, 0.06, 0.17], "t0": 0.3, "alpha": 0.54},
