@@ -12,6 +12,7 @@ from benchmarks.harness import small_fashion, split_for_peer
 from objectives.optimizers.table import OPTIMIZERS
 from objectives.training.hardware import has_fast_bfloat16, tune_process, usable_cores
 from objectives.training.run import Run
+from objectives.training.setup import Listener, Setup
 from objectives.training.trainer import make_trainer
 from study.config.settings import Settings
 from study.planning.plan import make_plan
@@ -50,7 +51,9 @@ def trainer_for(task, optimizer):
     tune_process(1)
     example = entry.hyperparameters(entry.space, entry.space.at([0.5] * len(entry.space.tuned)))
     strategy = plan.strategy(optimizer, 200, example)
-    trainer = make_trainer(plan.task, plan.data, entry.rule, example, strategy, torch.device("cpu"), print)
+    trainer, _ = make_trainer(
+        Setup(plan.task, plan.data, entry.rule, example, torch.device("cpu")), strategy, Listener(print)
+    )
     return trainer, lambda params, seed: Run(plan.task, entry.rule, seed, entry.hyperparameters(entry.space, params))
 
 

@@ -19,5 +19,7 @@ stop() {
 }
 # After pre-emption Slurm requeues the job itself; at the time limit it has to be asked.
 trap 'stop; exit' TERM
-trap 'stop || scontrol requeue "$SLURM_JOB_ID"; exit' USR1
+# One task of an array has the whole array's SLURM_JOB_ID.
+this=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+trap 'stop || scontrol requeue "${this:-$SLURM_JOB_ID}"; exit' USR1
 wait "$launch"

@@ -8,6 +8,9 @@ from study.config.settings import Settings
 
 
 def _launch(settings: Settings) -> None:
+    from study.workers.fork_server import start_early
+
+    start_early()
     from study.cli.launching import launch
 
     launch(settings)

@@ -13,6 +13,7 @@ import torch
 
 from objectives.data import Data, Split
 from objectives.errors import TaskError
+from objectives.training.gpus import check_usable, has_bfloat16
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -36,21 +37,26 @@ def find_devices(wanted: str) -> list[str]:
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if wanted == "cpu" or (wanted == "auto" and not gpus):
         return ["cpu"]
-    if wanted in gpus:
-        return [wanted]
-    if wanted in ("auto", "cuda") and gpus:
-        return gpus
-    raise TaskError(f"--device {wanted} is not available: torch sees {', '.join(gpus) or 'no GPU'}. Try --device cpu.")
+    if not (chosen := [gpu for gpu in gpus if wanted in ("auto", "cuda", gpu)]):
+        seen = ", ".join(gpus) or "no GPU"
+        raise TaskError(f"--device {wanted} is not available: torch sees {seen}. Try --device cpu.")
+    check_usable(chosen)
+    return chosen
 
 
 def has_fast_bfloat16(device: str) -> bool:
     if device != "cpu":
-        return torch.cuda.get_device_capability(device)[0] >= 8
+        return has_bfloat16(device)
     return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
-def total_memory(gpu: str) -> int:
-    return torch.cuda.get_device_properties(gpu).total_memory
+def free_memory(gpu: torch.device) -> int:
+    """What this process could still take, counting what its allocator holds unused."""
+    return torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
 def tune_process(threads: int) -> None:
@@ -68,7 +74,7 @@ def tune_process(threads: int) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    phrases = ("out of memory", "can't allocate memory", "bad_alloc", "ALLOC_FAILED")
+    phrases = ("out of memory", "can't allocate memory", "bad_alloc", "ALLOC_FAILED", "ALLOCATION_FAILED")
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(phrase in str(error) for phrase in phrases)
 
 

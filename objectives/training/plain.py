@@ -57,7 +57,7 @@ class PlainTrainer:
         now.model.train()
         figures, events = [], []
         for step, (uniform, key) in enumerate(zip(draws.uniform.tolist(), draws.key.tolist(), strict=True)):
-            inputs, labels = (t.index_select(0, rows[step]).to(self.device, non_blocking=True) for t in (x, y))
+            inputs, labels = (self.runner.send(t.index_select(0, rows[step])) for t in (x, y))
             inputs = self.runner.inputs(inputs)
             inputs = crop_and_flip(inputs, crops[step]) if task.augment else inputs
             seed_generators(key)

@@ -56,6 +56,12 @@ class ModelRunner:
         faster = self.handling.channels_last and self.dtype != torch.float64
         return model.to(memory_format=torch.channels_last) if faster else model
 
+    def send(self, tensor: Tensor) -> Tensor:
+        """To the device, without waiting for it, as a copy from pageable memory would."""
+        if tensor.is_cpu and self.device.type == "cuda":
+            tensor = tensor.pin_memory()
+        return tensor.to(self.device, non_blocking=True)
+
     def loss(self, source: Source | None) -> Loss:
         if source is None:
             return _cross_entropy_of_some if self.data.has_ignored else nn.functional.cross_entropy
@@ -88,8 +94,8 @@ class ModelRunner:
         for start in range(0, count, size):
             x = split.x[start : start + size]
             filled = x if len(x) == size else x[torch.arange(size, device=x.device) % len(x)]
-            pieces.append(self.logits(model(self.inputs(filled.to(self.device, non_blocking=True))))[: len(x)])
-        logits, y = torch.cat(pieces), split.y.to(self.device, non_blocking=True)
+            pieces.append(self.logits(model(self.inputs(self.send(filled))))[: len(x)])
+        logits, y = torch.cat(pieces), self.send(split.y)
         correct, labelled = count_correct(logits, y)
         return torch.stack([loss(logits, y.clone()).to(logits.dtype), correct.to(logits.dtype) / labelled])
 

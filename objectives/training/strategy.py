@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from objectives.training.hardware import has_fast_bfloat16, total_memory
+from objectives.training.hardware import has_fast_bfloat16
 from objectives.training.packed.compiler import has_compiler
+from objectives.training.packed.cuda_graph import STREAMS
 from objectives.training.task import Task, Traits
 
 # Below this many operations in a minibatch's forward pass, a CPU spends its time on overhead, which a pack shares.
 SMALL_FLOPS = 1e7
-# A GPU is full at about this many, over the whole pack.
-GPU_FLOPS = 2e10
 CPU_WIDTH, GPU_WIDTH = 8, 40  # much wider, and most of a survey would start before any trial had ended
 # Compiling takes about 20 s, once for each machine. The estimate below is of the time without it.
 WORTH_COMPILING_SECONDS = 30
@@ -23,12 +23,27 @@ class Strategy:
     packed: bool
     width: int = 1
     compiled: bool = False
+    stacked: bool = False  # as one vmapped step, not each in a lane
     reason: str = ""
+    # What a timing on the GPU has yet to choose: whether to stack, or the width too. The fields then give its limits.
+    open: Literal["stacking", "width"] | None = None
 
     def __str__(self) -> str:
-        how = f"packs of {self.width}" if self.width > 1 else "one trial at a time"
+        how = "one trial at a time"
+        if self.width > 1:
+            how = f"packs of {'up to ' if self.open == 'width' else ''}{self.width}"
+            how += "" if self.stacked or self.open else " on separate streams"
         how = f"{how}, {'compiled' if self.compiled else 'not compiled'}" if self.packed else "the plain trainer"
         return f"{how} ({self.reason})" if self.reason else how
+
+    def simpler(self, on_cpu: bool) -> "Strategy":
+        """With one feature less. A GPU still gains from a graph of the uncompiled step, and a CPU gains nothing."""
+        if self.stacked and self.width > 1 and (self.compiled or not on_cpu):
+            return Strategy(True, 1 if on_cpu else min(self.width, STREAMS), self.compiled)
+        return Strategy(True, self.width) if self.compiled and not on_cpu else Strategy(False)
+
+    def narrowed(self, width: int) -> "Strategy":
+        return replace(self, width=width, stacked=self.stacked and width > 1)
 
 
 @dataclass(frozen=True)
@@ -46,20 +61,18 @@ def choose(
     devices: list[str],
     width: int | None,
     compiled: bool | None,
-    check: Callable[[], str | None],
+    check: Callable[[bool], str | None],
 ) -> Strategy:
-    """`width` and `compiled` are the user's wishes. `check` says why the fast path may not be used, if it may not."""
+    """`width` and `compiled` are the user's wishes. `check(stacked)` says why such a pack may not be used, if so."""
     traits, on_cpu, as_asked = task.traits, devices == ["cpu"], (width, compiled) == (1, False)
     flops, small = traits.flops * task.batch_size, _is_small(traits, task.batch_size)
     share = max(1, min(work.trials, math.ceil(work.all_trials / work.workers)))
+    undecided: Literal["stacking", "width"] | None = None if on_cpu else "stacking" if width else "width"
     if width is None and on_cpu:
         width = CPU_WIDTH if small and share >= CPU_WIDTH / 2 else 1
     elif width is None:
-        # Weights, their copies and gradients, and the activations of two evaluations.
-        trial_bytes = 4 * (12 * traits.n_weights + 4 * task.batch_size * traits.activations)
-        fitting = total_memory(devices[0]) / 2 / math.ceil(work.workers / len(devices)) / trial_bytes
-        widest = max(1, int(min(GPU_WIDTH, GPU_FLOPS / flops, fitting)))
-        width = math.ceil(share / math.ceil(share / widest))  # the last pack is as full as the first
+        width = math.ceil(share / math.ceil(share / GPU_WIDTH))  # the last pack is as full as the first
+    width = min(width, work.trials)
     if compiled is None:
         steps = work.trials * task.epochs * (work.examples // task.batch_size)
         overhead = _STEP_OVERHEAD_SECONDS / (1 if on_cpu else width)  # on a GPU, a pack shares one graph's launches
@@ -70,15 +83,29 @@ def choose(
     compiled = compiled and not reason
     if as_asked or (on_cpu and width == 1 and not compiled):
         return Strategy(False, reason="as asked" if as_asked else reason or "the fast path would gain nothing here")
-    if obstacle := check():
-        return Strategy(False, reason=f"the fast path is not used, since {obstacle}")
-    return Strategy(True, width, compiled, reason)
+    chosen = Strategy(True, width, compiled, width > 1, reason, undecided if width > 1 else None)
+    if (obstacle := check(chosen.stacked)) is None:
+        return chosen
+    if chosen.stacked and (compiled or not on_cpu) and check(False) is None:
+        if on_cpu:
+            return Strategy(True, 1, compiled, reason=f"trials are not stacked, since {obstacle}")
+        return replace(chosen, stacked=False)
+    return Strategy(False, reason=f"the fast path is not used, since {obstacle}")
 
 
-def choose_precision(traits: Traits, batch_size: int, device: str) -> str:
+def within_memory(strategy: Strategy, task: Task, free_bytes: float) -> Strategy:
+    """Halves a width that is still open, until the pack takes half of what is free."""
+    # Weights, their copies and gradients, and the activations of two evaluations.
+    trial_bytes = 4 * (12 * task.traits.n_weights + 4 * task.batch_size * task.traits.activations)
+    while strategy.open == "width" and strategy.width > 1 and strategy.width * trial_bytes > free_bytes / 2:
+        strategy = strategy.narrowed(strategy.width // 2)
+    return strategy
+
+
+def choose_precision(traits: Traits, batch_size: int, devices: list[str]) -> str:
     if traits.double:
         return "float64"
-    gains = has_fast_bfloat16(device) and not _is_small(traits, batch_size)
+    gains = all(map(has_fast_bfloat16, devices)) and not _is_small(traits, batch_size)
     return "bfloat16" if gains else "float32"
 
 

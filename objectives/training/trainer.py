@@ -1,17 +1,19 @@
 """What a worker asks of any trainer, and the making of the one that a strategy names."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 
-from objectives.data import Data
-from objectives.optimizers.rule import Rule
+from objectives import cache
+from objectives.errors import describe
+from objectives.training.hardware import device_name, is_out_of_memory
+from objectives.training.packed.compiler import own_source
 from objectives.training.packed.pack import Pack
+from objectives.training.packed.rehearsal import disagreement
 from objectives.training.plain import PlainTrainer
 from objectives.training.run import Run
+from objectives.training.setup import Listener, Setup
 from objectives.training.strategy import Strategy
-from objectives.training.task import Task
 
 
 class Trainer(Protocol):
@@ -28,18 +30,43 @@ class Trainer(Protocol):
     def record_epoch(self) -> None: ...
 
 
-def make_trainer(
-    task: Task,
-    data: Data,
-    rule: Rule,
-    example: Mapping[str, Any],
-    strategy: Strategy,
-    device: torch.device,
-    notice: Callable[[str], None],
-) -> Trainer:
-    """`example` is any valid set of hyperparameters."""
-    if not strategy.packed:
-        return PlainTrainer(task, data, device)
-    pack = Pack(task, data, rule, example, strategy.width, device)
-    pack.speed_up(strategy.compiled, notice)
+def make_trainer(setup: Setup, strategy: Strategy, listener: Listener) -> tuple[Trainer, Strategy]:
+    """And the strategy that it follows: what does not work on this device is given up, one thing at a time."""
+    while strategy.packed:
+        try:
+            return _checked_pack(setup, strategy, listener), strategy
+        except Exception as error:
+            if is_out_of_memory(error) or isinstance(error, torch.AcceleratorError):
+                raise
+            strategy = give_way(
+                strategy, setup.device, str(error) if isinstance(error, _Wrong) else describe(error), listener
+            )
+    return PlainTrainer(setup.task, setup.data, setup.device), strategy
+
+
+def give_way(strategy: Strategy, device: torch.device, cause: str, listener: Listener) -> Strategy:
+    simpler = strategy.simpler(on_cpu=device.type == "cpu")
+    listener.notice(f"The fast path failed ({cause}). The trials go on with {simpler}.")
+    return simpler
+
+
+class _Wrong(Exception):
+    pass
+
+
+def _checked_pack(setup: Setup, strategy: Strategy, listener: Listener) -> Pack:
+    pack = Pack(setup, strategy.width, strategy.stacked)
+    # Our own code gives the same answer every time.
+    key = setup.identity, strategy, device_name(setup.device), own_source(), torch.__version__
+    passed = cache.folder("checks") / f"{cache.digest(key)}.passed"
+    if setup.task.builtin and passed.exists():
+        pack.speed_up(strategy.compiled, listener)
+        return pack
+    pack.idle_step()()  # so that a pack that cannot run at all is not taken for a failure to compile it
+    pack.speed_up(strategy.compiled, listener)
+    with listener.busy("checking the fast path against a plain loop"):
+        if fault := disagreement(pack):
+            raise _Wrong(fault)
+    if setup.task.builtin:
+        passed.touch()
     return pack

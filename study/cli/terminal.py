@@ -61,7 +61,7 @@ class ProgressDisplay:
     def say(self, text: str) -> None:
         say(text)
 
-    def show(self, progresses: list[Progress]) -> None:
+    def show(self, progresses: list[Progress], activity: str) -> None:
         now, rows = time.monotonic(), [(*target, s) for target, s in zip(self.targets, progresses, strict=True)]
         left = sum(max(0, total - progress.done) for _, total, progress in rows)
         self.at_first = left if self.at_first is None else self.at_first
@@ -69,6 +69,7 @@ class ProgressDisplay:
             self.began, outlook = now, "starting"
         else:
             outlook = f"about {timedelta(seconds=round(left * (now - self.began) / (self.at_first - left)))} left"
+        outlook = activity or outlook
         if self.live:
             grid = Table.grid(padding=(0, 2))
             for study, total, s in rows:

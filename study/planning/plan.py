@@ -16,6 +16,7 @@ from objectives.models import ModelSpec, is_torchvision
 from objectives.optimizers.table import OPTIMIZERS
 from objectives.spaces import Space
 from objectives.training import strategy
+from objectives.training.gpus import check_bfloat16
 from objectives.training.hardware import find_devices, threads_for, usable_cores
 from objectives.training.packed.check import why_not_packed
 from objectives.training.probe import probe, runs_in_bfloat16
@@ -127,9 +128,11 @@ def make_plan(settings: Settings, stored: Definition | None, test: bool = False)
     model_spec, batch_size, traits = try_model(data)
     precision: str = settings.precision
     if precision == "auto":
-        precision = stored.precision if stored else strategy.choose_precision(traits, batch_size, devices[0])
+        precision = stored.precision if stored else strategy.choose_precision(traits, batch_size, devices)
         if precision == "bfloat16" and not (stored or model_spec.builtin or runs_in_bfloat16(model_spec, data, traits)):
             precision = "float32"
+    if precision == "bfloat16" and devices != ["cpu"]:
+        check_bfloat16(devices, stored is not None)
     task = Task(
         model_spec,
         traits,

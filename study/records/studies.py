@@ -55,6 +55,13 @@ class Budget(Record):
     survey_given: bool = False
 
 
+class Packing(Record):
+    """What a timing on a GPU chose."""
+
+    width: int
+    stacked: bool
+
+
 class Sources(Record):
     """Where the task came from. Code is never run from a database, so `OWN_CODE` stands for its place."""
 
@@ -122,6 +129,7 @@ class Comparison(Record):
 
 class StudyRecord(Record):
     definition: Definition
+    packings: dict[str, Packing] = {}  # by the kind of card and the limits of the choice
     # Of a search:
     space: Space | None = None
     budget: Budget = Budget()

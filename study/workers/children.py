@@ -12,6 +12,7 @@ import cloudpickle
 import torch
 
 from storage.database import Database
+from study.workers.fork_server import start_method
 from study.workers.stopping import signals_held
 
 
@@ -29,13 +30,16 @@ def start_child(database: Database, function: Callable[..., None], *arguments: A
     if can_fork():
         process = multiprocessing.get_context("fork").Process(target=function, args=(*arguments, *last))
     else:  # cloudpickle carries models that were defined in a notebook
+        context: Any = multiprocessing.get_context(start_method())
         call = cloudpickle.dumps((function, arguments))
-        process = multiprocessing.get_context("spawn").Process(target=_unpack_and_call, args=(call, *last))
+        process = context.Process(target=_unpack_and_call, args=(call, *last))
     with signals_held():
         process.start()
     return process
 
 
 def _unpack_and_call(call: bytes, *last: Any) -> None:
+    # As in a forked child, the locks that libraries make then need no clean-up, which a worker's exit skips.
+    multiprocessing.set_start_method("fork", force=True)
     function, arguments = pickle.loads(call)
     function(*arguments, *last)

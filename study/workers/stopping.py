@@ -71,8 +71,10 @@ def end_with_parent() -> None:
 
     def watch() -> None:
         # Not the parent's sentinel: forked siblings hold that open.
-        while os.getppid() == parent.pid:
-            time.sleep(0.25)
+        with suppress(psutil.NoSuchProcess):
+            launcher = psutil.Process(parent.pid)
+            while launcher.is_running() and launcher.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.25)
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(GRACE_SECONDS)
         kill_family(os.getpid())

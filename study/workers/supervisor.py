@@ -20,7 +20,7 @@ from study.workers.children import can_fork, start_child
 from study.workers.errors import LaunchError
 from study.workers.publisher import run_publisher
 from study.workers.stopping import GRACE_SECONDS, Stop, Stopped, kill_family
-from study.workers.worker import FATAL, FINISHED, run_worker
+from study.workers.worker import BUSY, FATAL, FINISHED, run_worker
 
 POLL_SECONDS = 1.0
 PUBLISH_SECONDS = 30.0
@@ -30,7 +30,7 @@ CRASHES_FOR_EACH_WORKER = 4  # with no progress between them
 class Display(Protocol):
     def say(self, text: str) -> None: ...
 
-    def show(self, progresses: list[Progress]) -> None: ...
+    def show(self, progresses: list[Progress], activity: str) -> None: ...
 
 
 def supervise(job: Job, deadline: float, display: Display) -> tuple[bool, int | None]:
@@ -59,6 +59,7 @@ class _Supervisor:
         self.publishers: dict[int, BaseProcess] = {}
         self.to_publish = [a for a in job.study_jobs if a.study.is_search]
         self.progresses: dict[int, Progress] = {}
+        self.activities: dict[Placement, str] = {}
         self.noticed: set[str] = set()
         self.crashes, self.furthest = 0, 0.0
         self.finished = not job.placements
@@ -112,10 +113,14 @@ class _Supervisor:
                     kind, text = pipe.recv()
                     if kind == FATAL:
                         raise LaunchError(text)
-                    self._notice(text)
+                    if kind == BUSY:
+                        self.activities[placement] = text
+                    else:
+                        self._notice(text)
             if status is None:
                 continue
             del self.workers[placement]
+            self.activities.pop(placement, None)
             pipe.close()
             self.finished |= status == FINISHED
             if not self.finished:
@@ -138,7 +143,7 @@ class _Supervisor:
         # Interruptible, since a server that hangs would otherwise keep Ctrl-C waiting.
         with suppress(Unavailable, Stopped), self.stop.interruptible(), self.job.database.reading() as connection:
             self.progresses = {a.study.id: read_progress(connection, a.study) for a in self.job.study_jobs}
-            self.display.show(list(self.progresses.values()))
+            self.display.show(list(self.progresses.values()), max(self.activities.values(), default=""))
         if (done := sum(progress.done for progress in self.progresses.values())) > self.furthest:
             self.crashes, self.furthest = 0, done
 

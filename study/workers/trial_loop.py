@@ -4,7 +4,7 @@ import gc
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import safetensors.torch
@@ -14,16 +14,18 @@ from objectives.data import Data
 from objectives.errors import describe
 from objectives.metrics import METRICS
 from objectives.training.checkpoint import UnusableCheckpoint, restore_checkpoint, save_checkpoint
-from objectives.training.hardware import is_out_of_memory
+from objectives.training.hardware import device_name, free_memory, is_out_of_memory
 from objectives.training.outcome import best_weights, figures_on_test
 from objectives.training.run import Run
-from objectives.training.strategy import Strategy
-from objectives.training.trainer import Trainer, make_trainer
+from objectives.training.setup import Listener, Setup
+from objectives.training.strategy import within_memory
+from objectives.training.trainer import Trainer, give_way, make_trainer
 from storage.errors import Damaged, StorageError, Unavailable
 from storage.trial_queue import Results, TrialQueue
-from study.planning.job import Job, StudyJob
+from study.planning.job import Job, Placement, StudyJob
 from study.records.trials import VERDICT, Ending, Trial, TrialRecord
 from study.workers.errors import LaunchError
+from study.workers.packing import settle
 from study.workers.stopping import Stop
 
 T = TypeVar("T")
@@ -51,12 +53,13 @@ class TrialLoop:
         study_job: StudyJob,
         queue: TrialQueue[TrialRecord],
         data: Data,
-        device: torch.device,
+        placement: Placement,
         stop: Stop,
-        notice: Callable[[str], None],
+        listener: Listener,
     ) -> None:
-        self.job, self.study_job, self.queue, self.data, self.device = job, study_job, queue, data, device
-        self.stop, self.notice = stop, notice
+        self.job, self.study_job, self.queue, self.data = job, study_job, queue, data
+        self.device, self.sharing = torch.device(placement.device), placement.sharing
+        self.stop, self.listener, self.notice = stop, listener, listener.notice
         self.strategy, self.rule = study_job.strategy, study_job.study.record.optimizer.rule
         self.trainer: Trainer | None = None
         self.held: dict[int, ActiveTrial] = {}
@@ -105,13 +108,19 @@ class TrialLoop:
 
         return self.job.database.patiently(attempt, self.notice)
 
+    def _make_trainer(self) -> Trainer:
+        setup = Setup(self.job.task, self.data, self.rule, self.study_job.schedule.example(), self.device)
+        if self.strategy.open:
+            limit = within_memory(self.strategy, setup.task, free_memory(self.device) / self.sharing)
+            self.strategy = settle(self.job.database, self.study_job.study, setup, limit, self.listener)
+            self.notice(f"{self.study_job.study.name} on {device_name(self.device)}: {self.strategy}")
+        trainer, self.strategy = make_trainer(setup, self.strategy, self.listener)
+        return trainer
+
     def _train(self) -> None:
         if self.trainer is None:
             with self.stop.interruptible():
-                example, task = self.study_job.schedule.example(), self.job.task
-                self.trainer = make_trainer(
-                    task, self.data, self.rule, example, self.strategy, self.device, self.notice
-                )
+                self.trainer = self._make_trainer()
         while True:
             if not self.held:
                 self.patiently(self._exchange)
@@ -227,11 +236,10 @@ class TrialLoop:
             self.drop_trainer()
             self.patiently(self.hand_back)
             if out_of_memory and self.strategy.width > 1:
-                self.strategy = replace(self.strategy, width=self.strategy.width // 2)
+                self.strategy = self.strategy.narrowed(self.strategy.width // 2)
                 self.notice(f"Out of memory: packs shrink to {self.strategy.width}, and the trials go on")
             else:
-                self.strategy = Strategy(packed=False)
-                self.notice(f"The fast path failed, so the trials go on in the plain trainer ({cause})")
+                self.strategy = give_way(self.strategy, self.device, cause, self.listener)
         elif out_of_memory:
             advice = "Use fewer --workers, or a smaller --batch-size under another --name."
             raise LaunchError(f"a single trial does not fit in the memory of {self.device} ({cause}). {advice}")

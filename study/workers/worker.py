@@ -5,8 +5,9 @@ import random
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 
 import optuna
@@ -14,7 +15,9 @@ import torch
 
 from objectives.data import Data
 from objectives.errors import describe
-from objectives.training.hardware import place_data, total_memory, tune_process
+from objectives.training.hardware import free_memory, place_data, tune_process
+from objectives.training.packed.cuda_graph import warm_up_stream
+from objectives.training.setup import Listener
 from storage import leases
 from storage.errors import StorageError
 from storage.trial_queue import TrialQueue
@@ -25,7 +28,7 @@ from study.workers.stopping import Stop, Stopped, end_with_parent, kill_family
 from study.workers.trial_loop import TrialLoop
 
 FINISHED, FAILED, STOPPED = 0, 1, 75  # exit statuses
-NOTICE, FATAL = "notice", "fatal"
+NOTICE, BUSY, FATAL = "notice", "busy", "fatal"
 _KEPT_NUMBERS = 50_000_000  # of weights and activations: a smaller pack is kept while the worker serves another study
 
 
@@ -34,11 +37,19 @@ def run_worker(job: Job, placement: Placement, launcher: Connection) -> None:
         with suppress(OSError):
             launcher.send((kind, text))
 
+    @contextmanager
+    def busy(text: str) -> Iterator[None]:
+        tell(BUSY, text)
+        try:
+            yield
+        finally:
+            tell(BUSY, "")
+
     stop, status = Stop(), FINISHED
     with stop.listening():
         end_with_parent()
         try:
-            _serve(job, placement, stop, lambda text: tell(NOTICE, text))
+            _serve(job, placement, stop, Listener(partial(tell, NOTICE), busy))
         except Stopped:
             status = STOPPED
         except (LaunchError, StorageError) as error:
@@ -53,14 +64,15 @@ def run_worker(job: Job, placement: Placement, launcher: Connection) -> None:
         os._exit(status)  # an orderly exit of torch takes a second
 
 
-def _serve(job: Job, placement: Placement, stop: Stop, notice: Callable[[str], None]) -> None:
+def _serve(job: Job, placement: Placement, stop: Stop, listener: Listener) -> None:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     tune_process(placement.threads)
     device = torch.device(placement.device)
     data = job.data if isinstance(job.data, Data) else Data.load(job.data)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        data = place_data(data, device, total_memory(placement.device) // (3 * placement.sharing))
+        warm_up_stream()
+        data = place_data(data, device, free_memory(device) // (3 * placement.sharing))
     database = job.database
     me = leases.Worker.this_process(placement.device, [study_job.study.uid for study_job in job.study_jobs])
     loops = [
@@ -69,9 +81,9 @@ def _serve(job: Job, placement: Placement, stop: Stop, notice: Callable[[str], N
             study_job,
             TrialQueue(database, study_job.study, me, job.lease_seconds, CLAIM),
             data,
-            device,
+            placement,
             stop,
-            notice,
+            listener,
         )
         for study_job in job.study_jobs
     ]
@@ -86,7 +98,7 @@ def _serve(job: Job, placement: Placement, stop: Stop, notice: Callable[[str], N
         with suppress(StorageError):  # the leases then run out, and the last checkpoints stand
             for loop in loops:
                 if loop.held or loop.results.endings:
-                    database.patiently(loop.hand_back, notice, seconds=3)
+                    database.patiently(loop.hand_back, listener.notice, seconds=3)
             leaving.set()
             heart.join(1)
             with database.writing() as connection:

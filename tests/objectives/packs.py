@@ -14,6 +14,7 @@ from objectives.training.packed.pack import Pack
 from objectives.training.plain import PlainTrainer
 from objectives.training.probe import probe
 from objectives.training.run import Run
+from objectives.training.setup import Setup
 from objectives.training.task import Task
 
 SETTINGS = {
@@ -35,11 +36,12 @@ def make_task(model="mlp", width=None, data=None, **changes):
     return replace(Task(spec, probe(spec, data, changes.get("loss"), batch_size), 3, batch_size), **changes)
 
 
-def make_trainer(task, optimizer, width, device="cpu", settings=None, data=None):
+def make_trainer(task, optimizer, width, device="cpu", settings=None, data=None, stacked=True):
     device = torch.device(device)
     data, rule = place_data(data or digits(), device, 2**30), OPTIMIZERS[optimizer].rule
     settings = settings or SETTINGS[optimizer]
-    trainer = PlainTrainer(task, data, device) if width is PLAIN else Pack(task, data, rule, settings, width, device)
+    setup = Setup(task, data, rule, settings, device)
+    trainer = PlainTrainer(task, data, device) if width is PLAIN else Pack(setup, width, stacked)
     trainer.new_run = lambda seed, given=None: Run(task, rule, (seed,), given or settings)
     return trainer
 

@@ -14,6 +14,7 @@ from objectives.training import strategy
 from objectives.training.augmentation import crop_and_flip
 from objectives.training.packed.check import why_not_packed
 from objectives.training.packed.dropout import key_dropout
+from objectives.training.setup import Listener
 from tests import user_code, zoo
 from tests.objectives.packs import PLAIN, SETTINGS, admit, advance, digits, make_task, make_trainer, resumes_exactly
 
@@ -105,7 +106,7 @@ def test_a_compiled_pack_agrees_with_an_eager_one_and_resumes_exactly(model, opt
         pytest.skip("no C++ compiler")
     task = make_task(model, batch_size=250)
     eager, compiled = make_trainer(task, optimizer, 3), make_trainer(task, optimizer, 3)
-    compiled.speed_up(True, pytest.fail)
+    compiled.speed_up(True, Listener(pytest.fail))
     runs = admit(eager, 4), admit(compiled, 4)
     advance(eager)
     advance(compiled)
@@ -116,7 +117,7 @@ def test_a_compiled_pack_agrees_with_an_eager_one_and_resumes_exactly(model, opt
 
 def test_a_model_that_cannot_be_compiled_says_so_and_trains():
     pack, notices = make_trainer(make_task(user_code.Branches), "sgd", 1), []
-    pack.speed_up(True, notices.append)
+    pack.speed_up(True, Listener(notices.append))
     run = admit(pack, 1)
     advance(pack, 3)
     assert len(notices) == 1 and "Compilation failed" in notices[0] and run.value < 2

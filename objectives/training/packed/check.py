@@ -1,10 +1,10 @@
-"""Holds the fast path against the plain trainer, on this model and loss, before any trial exists."""
+"""Holds the fast path against the plain trainer, on this model and loss, in float64 on the host, before any trial."""
 
 import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from objectives.training.packed.pack import Pack
 from objectives.training.plain import PlainTrainer
 from objectives.training.probe import perturb, spread_sample
 from objectives.training.run import Run
+from objectives.training.setup import Setup
 from objectives.training.snapshot import Snapshot, take_snapshot
 from objectives.training.task import Task
 
@@ -31,20 +32,20 @@ _SEEDS = ((1,), (2,))  # the template that a pack borrows constants from has ano
 _CPU = torch.device("cpu")
 
 
-def why_not_packed(task: Task, data: Data, optimizer: str, hyperparameters: Mapping[str, Any]) -> str | None:
+def why_not_packed(
+    task: Task, data: Data, optimizer: str, hyperparameters: Mapping[str, Any], stacked: bool
+) -> str | None:
     """None if the two agree."""
     if task.traits.obstacle:
         return task.traits.obstacle
+    check = partial(_check, task, data, optimizer, hyperparameters, stacked)
     if not task.builtin:
-        return _check(task, data, optimizer, hyperparameters)
+        return check()
     # Our own code gives the same answer every time, and finding it takes longer than many trials.
-    key = (task.model_spec, task.precision, task.augment, optimizer, hyperparameters, data.fingerprint)
-
-    def store(path: Path) -> None:
-        path.write_text(_check(task, data, optimizer, hyperparameters) or "", encoding="utf-8")
-
+    key = (task.model_spec, task.augment, optimizer, hyperparameters, stacked, data.fingerprint)
     path = cache.folder("checks") / f"{cache.digest(key, own_source(), torch.__version__)}.txt"
-    return cache.made_once(path, store).read_text(encoding="utf-8") or None
+    cache.made_once(path, lambda new: new.write_text(check() or "", encoding="utf-8"))
+    return path.read_text(encoding="utf-8") or None
 
 
 class _KeyedReference(PlainTrainer):
@@ -58,48 +59,51 @@ class _KeyedReference(PlainTrainer):
         return model
 
 
-def _check(task: Task, data: Data, optimizer: str, hyperparameters: Mapping[str, Any]) -> str | None:
+def _check(task: Task, data: Data, optimizer: str, hyperparameters: Mapping[str, Any], stacked: bool) -> str | None:
     size = task.traits.handling.least_batch
     few = replace(data, train=spread_sample(data.train, STEPS * size), valid=spread_sample(data.valid, 2 * size + 1))
-    small = replace(task, batch_size=size)
+
+    def setup(name: str, settings: Mapping[str, Any], precision: str) -> Setup:
+        return Setup(replace(task, batch_size=size, precision=precision), few, OPTIMIZERS[name].rule, settings, _CPU)
+
     with warnings.catch_warnings(action="ignore"):
-        exact = replace(small, precision="float64")
         try:
-            _train_plainly(exact, few, *_GRADIENTS)
+            train_plainly(setup(*_GRADIENTS, precision := "float64"))
         except Exception:  # many models name float32 in their own code
-            exact = replace(small, precision="float32")
+            precision = "float32"
         try:
-            for name, settings in (_GRADIENTS, (optimizer, hyperparameters)):
-                start, plain = _train_plainly(exact, few, name, settings)
-                if difference := _difference(start, plain, _train_in_a_pack(exact, few, name, settings, start)):
+            for each in (setup(*_GRADIENTS, precision), setup(optimizer, hyperparameters, precision)):
+                start, plain = train_plainly(each)
+                if difference := _difference(start, plain, train_in_a_pack(Pack(each, len(_SEEDS), stacked), start)):
                     return f"a pack gives other {difference} than a plain loop"
-            if small != exact:
-                _train_in_a_pack(small, few, optimizer, hyperparameters, None)
         except Exception as error:
             return f"it cannot run in a pack: {describe(error)[:100]}"
     return None
 
 
-def _train_plainly(task: Task, data: Data, optimizer: str, settings: Mapping[str, Any]) -> tuple[Snapshot, Run]:
-    trainer, rule = _KeyedReference(task, data, _CPU), OPTIMIZERS[optimizer].rule
-    model = perturb(trainer.build(_SEEDS[0]))
-    start = take_snapshot(model, rule.build(model, **settings))
-    trainer.admit(run := Run(task, rule, _SEEDS[0], dict(settings), state=start))
+def train_plainly(setup: Setup, start: Snapshot | None = None) -> tuple[Snapshot, Run]:
+    """One epoch, by default from weights at which no layer hides another."""
+    trainer = _KeyedReference(setup.task, setup.data, setup.device)
+    if start is None:
+        model = perturb(trainer.build(_SEEDS[0]))
+        start = take_snapshot(model, setup.rule.build(model, **setup.example))
+    trainer.admit(run := Run(setup.task, setup.rule, _SEEDS[0], dict(setup.example), state=start))
     trainer.train_epoch()
     trainer.record_epoch()
     return start, run
 
 
-def _train_in_a_pack(
-    task: Task, data: Data, optimizer: str, settings: Mapping[str, Any], start: Snapshot | None
-) -> Run:
-    rule = OPTIMIZERS[optimizer].rule
-    pack = Pack(task, data, rule, settings, len(_SEEDS), _CPU)
-    pack.admit(Run(task, rule, _SEEDS[1], dict(settings)))
-    pack.admit(run := Run(task, rule, _SEEDS[0], dict(settings), state=start))
+def train_in_a_pack(pack: Pack, start: Snapshot) -> Run:
+    """The same epoch, beside another trial if there is room. The pack is left empty."""
+    example = dict(pack.setup.example)
+    runs = [Run(pack.task, pack.rule, _SEEDS[1], example), Run(pack.task, pack.rule, _SEEDS[0], example, state=start)]
+    for run in runs[-pack.width :]:
+        pack.admit(run)
     pack.train_epoch()
     pack.record_epoch()
-    return run
+    for run in runs:
+        pack.release(run)
+    return runs[-1]
 
 
 def _difference(start: Snapshot, plain: Run, packed: Run) -> str | None:

@@ -1,9 +1,10 @@
-"""Compiles a step. On the CPU the result is a cached library, which loads in milliseconds and runs with no Python."""
+"""Compiles a step, once on each machine. On the CPU the result is a library that runs with no Python."""
 
 import hashlib
 import logging
 import os
 import shutil
+import sys
 import warnings
 from collections.abc import Sequence
 from functools import cache as remembered
@@ -15,41 +16,70 @@ from torch import Tensor
 import objectives
 from objectives import cache
 from objectives.training.packed.step import Step
+from objectives.training.setup import Listener
 
 
 def has_compiler() -> bool:
     return shutil.which(os.environ.get("CXX", "g++")) is not None
 
 
-def compile_step(step: Step, example: Sequence[Tensor], identity: str | None) -> Step:
+def compile_step(step: Step, example: Sequence[Tensor], identity: object, listener: Listener) -> Step:
     """`identity` names a step made of our own code alone, which can then be found in the cache without tracing it."""
-    if example[0].is_cuda:
-        compiled = torch.compile(_trace(step, example), dynamic=False, fullgraph=True)
-        compiled(*example)
-        return compiled
+    trace, device = remembered(lambda: _trace(step, example)), example[0].device
+    build, load = (_build_kernels, _load_kernels) if device.type == "cuda" else (_build_library, _load_library)
+    machine: object = sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()
+    if device.type == "cuda":
+        _configure_inductor()
+        machine = device.index, torch.cuda.get_device_name(device), sys.version_info[:2]
 
-    trace = remembered(lambda: _trace(step, example))
-
-    def build(path: Path) -> None:
-        logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns that there is no GPU
+    def make(path: Path) -> None:
         with warnings.catch_warnings(action="ignore"):
-            program = torch.export.export(trace(), tuple(example))
-            torch._inductor.aoti_compile_and_package(program, package_path=str(path), inductor_configs=_OPTIONS)
+            build(trace(), example, path)
 
-    parts = (identity, own_source()) if identity else _contents(trace())
-    machine = torch.__version__, sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()
-    layout = [(t.shape, t.stride(), t.dtype) for t in example]
-    path = cache.made_once(cache.folder("steps") / f"{cache.digest(parts, machine, layout, _OPTIONS)}.pt2", build)
+    with listener.busy("compiling the training step, which is done once on each machine"):
+        parts = (identity, own_source()) if identity else _contents(trace())
+        layout = [(t.shape, t.stride(), t.dtype) for t in example]
+        path = cache.folder("steps") / f"{cache.digest(parts, torch.__version__, machine, layout)}.pt2"
+        cache.made_once(path, make)
     try:
-        # The public loader imports the whole compiler, which takes seconds.
-        library = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
-    except RuntimeError:
+        return load(path)
+    except Exception:
         path.unlink(missing_ok=True)
         raise
+
+
+def _build_library(graph: torch.fx.GraphModule, example: Sequence[Tensor], path: Path) -> None:
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns that there is no GPU
+    program, options = torch.export.export(graph, tuple(example)), {"aot_inductor.precompile_headers": True}
+    torch._inductor.aoti_compile_and_package(program, package_path=str(path), inductor_configs=options)
+
+
+def _load_library(path: Path) -> Step:
+    # The public loader imports the whole compiler, which takes seconds.
+    library = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
     return lambda *arguments: library.run(list(arguments))
 
 
-_OPTIONS = {"aot_inductor.precompile_headers": True}
+def _build_kernels(graph: torch.fx.GraphModule, example: Sequence[Tensor], path: Path) -> None:
+    from torch._inductor import standalone_compile
+
+    compiled = standalone_compile(graph, list(example), dynamic_shapes="from_example_inputs")
+    compiled.save(path=str(path), format="binary")
+
+
+def _load_kernels(path: Path) -> Step:
+    from torch._inductor import CompiledArtifact
+
+    return CompiledArtifact.load(path=str(path), format="binary")
+
+
+def _configure_inductor() -> None:
+    from torch._inductor import config
+    from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
+
+    config.deterministic = True  # or it picks reductions by timing them, and each sums in its own order
+    if cache_dir() == default_cache_dir():
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache.folder("kernels"))
 
 
 def _trace(step: Step, example: Sequence[Tensor]) -> torch.fx.GraphModule:
@@ -63,10 +93,11 @@ def _contents(graph: torch.fx.GraphModule) -> tuple[str, str]:
     for node in graph.graph.find_nodes(op="get_attr"):
         tensor = getattr(graph, node.target).detach()
         constants.update(f"{tensor.shape}{tensor.dtype}".encode())
-        constants.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
+        constants.update(tensor.cpu().flatten().view(torch.uint8).numpy().tobytes())
     return graph.code, constants.hexdigest()
 
 
+@remembered
 def own_source() -> str:
     root = Path(objectives.__file__).parent
     files = sorted(path for part in ("models", "optimizers", "training") for path in (root / part).rglob("*.py"))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.modules.batchnorm import _NormBase
 
@@ -18,7 +18,9 @@ OUTCOME = ("weights", BUFFER)  # the keys of a trial's state that make up its mo
 
 class Network:
     def __init__(self, runner: ModelRunner, vmapped: bool) -> None:
-        self.runner, self.channels_last = runner, runner.handling.channels_last
+        self.runner = runner
+        # cuDNN's BatchNorm asks for that layout by name, which vmap refuses.
+        self.channels_last = runner.handling.channels_last and not (vmapped and runner.device.type == "cuda")
         self.model = runner.build(0)
         self.keys = key_dropout(self.model)
         self.shapes = {name: p.shape for name, p in self.model.named_parameters() if p.requires_grad}
@@ -37,9 +39,9 @@ class Network:
         self.model.to(runner.device)
         # The check against the plain trainer shows that these are the same in every trial.
         self.constants = {name: value for name, value in state_of(self.model).items() if name not in self.shapes}
-        if runner.bfloat16 and vmapped:  # vmap's BatchNorm cannot mix precisions
+        if runner.bfloat16 and vmapped:  # under vmap these cannot mix precisions
             for layer in self.model.modules():
-                if isinstance(layer, _NormBase):
+                if isinstance(layer, _NormBase | nn.LayerNorm | nn.GroupNorm):
                     layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
 
     def state_from(self, model: State) -> State:

@@ -1,17 +1,16 @@
 """Trials that train side by side, each in its own place along the first axis of every tensor."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from objectives.data import Data
 from objectives.errors import describe
-from objectives.optimizers.rule import Rule, State, pick, scalars
+from objectives.optimizers.rule import State, pick, scalars
 from objectives.randomness import draw_epoch, initial_seed, seeded
 from objectives.training.hardware import is_out_of_memory
 from objectives.training.packed.compiler import compile_step
@@ -20,10 +19,12 @@ from objectives.training.packed.network import OUTCOME, FlatState, Network, buff
 from objectives.training.packed.step import Step, make_step, over_pack
 from objectives.training.run import Epoch, Run
 from objectives.training.runner import FEW_EXAMPLES
-from objectives.training.task import Task
+from objectives.training.setup import Listener, Setup
 
 # Minibatches are gathered, and validation is run, in pieces of about this size: a core's cache, or a GPU's fill.
 _PIECE_BYTES = {"cpu": 2**21, "cuda": 2**27}
+_ALIGNMENT = 16
+_IDLE = (0,), 1  # the seed and the epoch of an idle place
 
 
 class Readings(NamedTuple):
@@ -35,52 +36,92 @@ class Readings(NamedTuple):
 
 
 class Pack:
-    def __init__(
-        self, task: Task, data: Data, rule: Rule, example: Mapping[str, Any], width: int, device: torch.device
-    ) -> None:
-        """`example` is any valid set of hyperparameters; idle places train with it, and are never read."""
-        self.task, self.data, self.rule, self.width, self.device = task, data, rule, width, device
-        self.runner = task.runner(data, device)
-        self.network, self.loss = Network(self.runner, vmapped=width > 1), self.runner.loss(task.loss)
+    """Stacked, its trials are one vmapped step. Otherwise each has a lane: a step and a stream of its own."""
+
+    def __init__(self, setup: Setup, width: int, stacked: bool = True) -> None:
+        """Idle places train with the setup's example, and are never read."""
+        self.setup, self.width = setup, width
+        self.task, self.data, self.rule, self.device = setup.task, setup.data, setup.rule, setup.device
+        self.stack = width if stacked else 1
+        self.runner = self.task.runner(self.data, self.device)
+        self.network, self.loss = Network(self.runner, vmapped=self.stack > 1), self.runner.loss(self.task.loss)
         self.places: list[Run | None] = [None] * width
         self.readings: Readings | None = None
-        first = self._initial_state((0,), example)
-        self.state = {name: torch.stack([value.to(device)] * width) for name, value in first.items()}
-        self._arguments = (*self.runner.scaling, *self.state.values())
-        self._make_step = partial(make_step, task, self.network, self.loss, self.rule, list(self.state), width)
-        self._step = self._make_step(pick if width == 1 and device.type == "cpu" else torch.where)
-        self._piece_bytes = _PIECE_BYTES.get(device.type, _PIECE_BYTES["cpu"])
+        self._piece_bytes = _PIECE_BYTES.get(self.device.type, _PIECE_BYTES["cpu"])
+        self._drawn_ahead: dict[tuple[tuple[int, ...], int], list[Tensor]] = {}
+        first = self._initial_state((0,), setup.example)
+        self.state = {name: self._for_each_place(value) for name, value in first.items()}
+        self._make_step = partial(
+            make_step, self.task, self.network, self.loss, self.rule, list(self.state), self.stack
+        )
+        self._use(self._make_step(pick if self.stack == 1 and self.device.type == "cpu" else torch.where))
 
-    def speed_up(self, compiled: bool, notice: Callable[[str], None]) -> None:
+    def speed_up(self, compiled: bool, listener: Listener) -> None:
         """Compile the step if asked, and capture it on a GPU. Call this while the pack is empty."""
         graphed = self.device.type == "cuda"
         if not (compiled or graphed):
             return
         self.network.model.train()
-        example = (*(t.clone() for t in next(self._batches())), *self._arguments)
-        task = self.task
-        own = (
-            task.model_spec,
-            task.precision,
-            task.augment,
-            self.rule.step.__module__,
-            self.data.has_ignored,
-            list(self.state),
-        )
-        identity = repr(own) if task.builtin else None
+        batch = [self._for_each_place(t[0]) for t in next(self._batches())]
+        lanes = self._lanes(batch)
 
-        def attempt(what: str, improve: Callable[[], Step]) -> None:
+        def compile_it() -> None:
+            identity = self.setup.identity if self.task.builtin else None
+            self._use(compile_step(self._make_step(torch.where), lanes[0], identity, listener))
+
+        def capture_it() -> None:
+            replay = capture(self._lane_step, lanes)
+
+            def step(*minibatch: Tensor) -> None:
+                for kept, new in zip(batch, minibatch, strict=True):
+                    kept.copy_(new)
+                replay()
+
+            self._step = step
+
+        for what, wanted, improve in (
+            ("Compilation", compiled, compile_it),
+            ("CUDA graph capture", graphed, capture_it),
+        ):
             try:
-                self._step = improve()
+                if wanted:
+                    improve()
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
-                notice(f"{what} failed, so training goes on without it ({describe(error)})")
+                listener.notice(f"{what} failed, so training goes on without it ({describe(error)})")
 
-        if compiled:
-            attempt("Compilation", lambda: compile_step(self._make_step(torch.where), example, identity))
-        if graphed:
-            attempt("CUDA graph capture", lambda: capture(self._step, example))
+    def idle_step(self) -> Callable[[], None]:
+        """A step of the empty pack, to try it or to time it."""
+        self.network.model.train()
+        return partial(self._step, *next(self._batches()))
+
+    def switch_to(self, data: Data) -> None:
+        """Other examples of the same kind."""
+        self.data, self._drawn_ahead = data, {}
+
+    def _for_each_place(self, value: Tensor) -> Tensor:
+        """Each lane starts at an address that compiled kernels can assume to be aligned."""
+        size = value.numel()
+        padded = size if self.stack == self.width else math.ceil(size / _ALIGNMENT) * _ALIGNMENT
+        rows = torch.empty(self.width, padded, dtype=value.dtype, device=self.device)
+        return rows[:, :size].view(self.width, *value.shape).copy_(value.to(self.device))
+
+    def _lanes(self, batch: Sequence[Tensor]) -> list[tuple[Tensor, ...]]:
+        """The arguments of each lane's step."""
+        if self.stack == self.width:
+            return [(*batch, *self.runner.scaling, *self.state.values())]
+        return [
+            (*(t[lane, None] for t in batch), *self.runner.scaling, *(t[lane, None] for t in self.state.values()))
+            for lane in range(self.width)
+        ]
+
+    def _use(self, lane_step: Step) -> None:
+        def step(*batch: Tensor) -> None:
+            for lane in self._lanes(batch):
+                lane_step(*lane)
+
+        self._lane_step, self._step = lane_step, step
 
     def _initial_state(self, seed: tuple[int, ...], hyperparameters: Mapping[str, Any]) -> State:
         state, values = self.network.initial_state(initial_seed(seed)), dict(hyperparameters)
@@ -107,13 +148,16 @@ class Pack:
         self.state["tallies"].zero_()
         self.network.model.train()
         for batch in self._batches():
-            self._step(*batch, *self._arguments)
+            self._step(*batch)
         during = {k: v.clone() for k, v in self.state.items() if v.ndim == 1 and not k.startswith(OUTCOME)}
-        finished = torch.tensor([run.epoch + 1 if run else 0 for run in self.places]).to(self.device, non_blocking=True)
+        finished = self.runner.send(torch.tensor([run.epoch + 1 if run else 0 for run in self.places]))
         for name, value in self.rule.end_epoch(self.state, finished, self.task.epochs).items():
             self.state[name].copy_(value)
         state = {name: value.clone() for name, value in self.state.items()}
         self.readings = Readings(state, during, self._validate(state))
+        if self.device.type == "cuda":  # while it is busy
+            going_on = [(run.seed, run.epoch + 2) for run in self.places if run and run.epoch + 1 < self.task.epochs]
+            self._drawn_ahead = {key: self._draw(*key) for key in (_IDLE, *going_on)}
 
     def record_epoch(self) -> None:
         assert self.readings
@@ -131,33 +175,44 @@ class Pack:
             epoch = Epoch(loss / steps, correct / max(labelled, 1), val_loss, val_accuracy, own, tallies)
             run.record(epoch, FlatState(self.network, self.rule, {name: t[place] for name, t in state.items()}))
 
+    def _draw(self, seed: tuple[int, ...], epoch: int) -> list[Tensor]:
+        if ready := self._drawn_ahead.get((seed, epoch)):
+            return ready
+        task, x = self.task, self.data.train.x
+        rows, uniform, key, crops = map(
+            torch.from_numpy, draw_epoch(seed, epoch, len(x), task.batch_size, task.augment)
+        )
+        send = self.runner.send
+        return [rows if x.is_cpu else send(rows), send(uniform.to(self.runner.dtype)), send(key), send(crops)]
+
     def _batches(self) -> Iterator[tuple[Tensor, ...]]:
-        (x, y), task = self.data.train, self.task
-        drawn = [
-            draw_epoch(run.seed if run else (0,), run.epoch + 1 if run else 1, len(y), task.batch_size, task.augment)
-            for run in self.places
-        ]
-        rows, uniform, key, crops = (torch.from_numpy(np.stack(arrays, axis=1)) for arrays in zip(*drawn, strict=True))
-        rows = rows.to(x.device, non_blocking=True)
-        uniform = uniform.to(self.device, self.runner.dtype, non_blocking=True)
-        crops = crops.to(self.device, non_blocking=True)
-        key = key.to(self.device, non_blocking=True)
+        x, y = self.data.train
+        keys = [(run.seed, run.epoch + 1) if run else _IDLE for run in self.places]
+        drawn = {key: self._draw(*key) for key in set(keys)}
+        rows, uniform, key, crops = (torch.stack(each, 1) for each in zip(*map(drawn.get, keys), strict=True))
         steps = max(1, self._piece_bytes // (rows[0].numel() * x[0].nbytes))
         for piece, *draws in zip(*(t.split(steps) for t in (rows, uniform, key, crops)), strict=True):
             # Data that was too large for the device is gathered on the host, and streams from there.
             gathered = (t.index_select(0, piece.flatten()).unflatten(0, piece.shape) for t in (x, y))
-            yield from zip(*(t.to(self.device, non_blocking=True) for t in gathered), *draws, strict=True)
+            yield from zip(*map(self.runner.send, gathered), *draws, strict=True)
 
     @torch.no_grad()
     def _validate(self, state: State) -> Tensor:
         self.network.model.eval()
         split, size = self.data.valid, self.task.batch_size
         if self.runner.handling.least_batch == FEW_EXAMPLES:
-            most = max(size, self._piece_bytes // (self.width * self.task.traits.activations))
+            most = max(size, self._piece_bytes // (self.stack * self.task.traits.activations))
             size = max(2, math.ceil(len(split.y) / math.ceil(len(split.y) / most)))
 
         def score(w: Tensor, buffers: State) -> Tensor:
             return self.runner.score(partial(self.network.output, w, buffers), self.loss, split, size)
 
-        with seeded(0):
-            return over_pack(score, self.width)(state["weights"], buffers_of(state))
+        def of_stack(first: int) -> Tensor:
+            stack = {name: value[first : first + self.stack] for name, value in state.items()}
+            with seeded(0):
+                return over_pack(score, self.stack)(stack["weights"], buffers_of(stack))
+
+        # Idle lanes cost nothing here.
+        idle = state["weights"].new_zeros(1, 2)
+        starts = range(0, self.width, self.stack)
+        return torch.cat([idle if self.stack == 1 and not self.places[at] else of_stack(at) for at in starts])

@@ -15,7 +15,6 @@ from objectives.training.task import Task
 
 # Takes a minibatch (x, y, uniform, key, crops), the normalisation and the state, which it updates in place.
 Step = Callable[..., object]
-BATCH_ARGUMENTS = 5
 
 
 def over_pack(function: Callable[..., Any], width: int) -> Callable[..., Any]:

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from objectives.optimizers.table import OPTIMIZERS
+from objectives.training.setup import Listener
 from tests import user_code
 from tests.launches import USER_CODE, leftovers, states
 from tests.objectives.packs import admit, advance, make_task, make_trainer, resumes_exactly
@@ -11,11 +12,11 @@ from tests.objectives.packs import admit, advance, make_task, make_trainer, resu
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.device_count(), reason="no GPU")]
 
 
-def trained(task, optimizer, width, compiled=None):
-    pack = make_trainer(task, optimizer, width, "cuda")
+def trained(task, optimizer, width, compiled=None, stacked=True):
+    pack = make_trainer(task, optimizer, width, "cuda", stacked=stacked)
     if compiled is not None:
-        pack.speed_up(compiled, pytest.fail)
-    run = admit(pack, 1)
+        pack.speed_up(compiled, Listener(pytest.fail))
+    *_, run = (admit(pack, seed) for seed in range(width, 0, -1))
     advance(pack, 2)
     return run.state.tensors
 
@@ -24,28 +25,31 @@ def trained(task, optimizer, width, compiled=None):
 def test_a_graph_and_a_pack_agree_with_one_eager_trial(optimizer):
     task = make_task(user_code.Everything, precision="float64", augment=True, batch_size=350)
     alone = trained(task, optimizer, 1)
-    for width in (1, 4):
-        torch.testing.assert_close(trained(task, optimizer, width, compiled=False), alone, rtol=1e-5, atol=1e-7)
+    for width, stacked in ((1, False), (4, True), (4, False)):
+        torch.testing.assert_close(trained(task, optimizer, width, False, stacked), alone, rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("optimizer", ["sgd-sa", "sgd-g2"])
-def test_a_compiled_graph_agrees_with_eager(optimizer):
+@pytest.mark.parametrize(("optimizer", "stacked"), [("sgd-sa", False), ("sgd-g2", True)])
+def test_a_compiled_graph_agrees_with_eager(optimizer, stacked):
     task = make_task(precision="float64", batch_size=350)
-    torch.testing.assert_close(trained(task, optimizer, 4, True), trained(task, optimizer, 4), rtol=1e-5, atol=1e-7)
+    torch.testing.assert_close(
+        trained(task, optimizer, 4, True, stacked), trained(task, optimizer, 4), rtol=1e-5, atol=1e-7
+    )
 
 
+@pytest.mark.parametrize("stacked", [True, False])
 @pytest.mark.parametrize("model", ["mlp", "cnn"])
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_a_checkpoint_resumes_exactly(model, precision, monkeypatch):
+@pytest.mark.parametrize(("precision", "compiled"), [("float32", False), ("bfloat16", False), ("bfloat16", True)])
+def test_a_checkpoint_resumes_exactly(model, precision, compiled, stacked, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)  # as in a worker
-    pack = make_trainer(make_task(model, precision=precision), "sgd-sa", 4, "cuda")
-    pack.speed_up(False, pytest.fail)
+    pack = make_trainer(make_task(model, precision=precision), "sgd-sa", 4, "cuda", stacked=stacked)
+    pack.speed_up(compiled, Listener(pytest.fail))
     resumes_exactly(pack)
 
 
 def test_a_step_that_cannot_be_captured_says_so_and_trains():
     pack, notices = make_trainer(make_task(user_code.Waits), "sgd", 2, "cuda"), []
-    pack.speed_up(False, notices.append)
+    pack.speed_up(False, Listener(notices.append))
     run = admit(pack, 1)
     advance(pack, 3)
     torch.cuda.empty_cache()

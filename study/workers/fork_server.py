@@ -1,0 +1,30 @@
+"""A process that has imported torch and never touched CUDA, from which children are forked on a machine with a GPU."""
+
+import multiprocessing
+import os
+import sys
+from multiprocessing import forkserver, resource_tracker
+from pathlib import Path
+
+from study.workers.stopping import signals_held
+
+# The last is what loading a compiled step imports.
+_MODULES = ["study.workers.children", "study.workers.worker", "study.workers.publisher", "torch._inductor.compile_fx"]
+
+
+def start_method() -> str:
+    """macOS's libraries do not survive any fork."""
+    if sys.platform != "linux":
+        return "spawn"
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or those imports start CUDA, just to ask whether it is there
+    multiprocessing.set_forkserver_preload(_MODULES)
+    resource_tracker.ensure_running()  # starting it would release the signals
+    with signals_held():
+        forkserver.ensure_running()
+    return "forkserver"
+
+
+def start_early() -> None:
+    """So that its imports run beside the launcher's own."""
+    if Path("/dev/nvidiactl").exists():
+        start_method()
