@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install gpu
+.PHONY: run test test-slow lint install gpu
 
 run: install
 	$(BIN)/python -m study.launch --n-trials 200 $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)
+
+test-slow: .venv/.dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -28,5 +31,5 @@ install: .venv/.installed
 
 # The CUDA tests and the GPU rows of the speed table: make gpu DATA=folder-with-fashion-mnist
 gpu: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses 2 tests/test_cuda.py
+	$(BIN)/python -m pytest --numprocesses 4 -m cuda
 	$(BIN)/python -m benchmarks.speed --device cuda $(if $(DATA),--data-dir $(DATA))

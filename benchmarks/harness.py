@@ -90,4 +90,8 @@ def hardware():
 def table(rows):
     """Markdown; the first row is the header."""
     for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+        print_row(row)
+
+
+def print_row(row):
+    print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from benchmarks.harness import arguments, hardware, measure, python, split_for_peer, table, work_folder
+from benchmarks.harness import arguments, hardware, measure, print_row, python, split_for_peer, table, work_folder
 from objectives.models import ModelSpec
 from objectives.optimizers.table import OPTIMIZERS
 from objectives.training.hardware import has_fast_bfloat16, usable_cores
@@ -25,6 +25,7 @@ class Case(NamedTuple):
     batch: int
     survey_only: bool = False
     cold: bool = True
+    flags: tuple = ()  # ours alone
 
 
 CASES = {
@@ -35,9 +36,10 @@ CASES = {
         "cnn": Case("fashion-mnist", "cnn", 2, 1, 128, cold=False),
     },
     "cuda": {
-        "mlp": Case("fashion-mnist", "mlp", 32, 2, 128),
-        "cnn": Case("fashion-mnist", "cnn", 16, 1, 128, cold=False),
-        "vgg16": Case("fashion-mnist", "vgg16", 2, 1, 128, cold=False),
+        "mlp": Case("fashion-mnist", "mlp", 80, 10, 128),
+        "cnn": Case("fashion-mnist", "cnn", 32, 4, 128),
+        "cnn-pack-1": Case("fashion-mnist", "cnn", 32, 4, 128, flags=("--pack", 1)),
+        "vgg16": Case("fashion-mnist", "vgg16", 8, 1, 128),
     },
 }
 
@@ -60,7 +62,7 @@ def ours(case, args, compiled, workers):
         flags += ["--n-trials", case.trials, "--epochs", case.epochs, "--batch-size", case.batch, "--pruner", "none"]
         flags += ["--survey", case.trials] if case.survey_only or case.trials < 100 else []
         flags += [] if case.dataset == "digits" else ["--data-dir", args.data_dir]
-        command = python("study.launch", *flags, "--storage", f"sqlite:///{folder}/study.db")
+        command = python("study.launch", *flags, *case.flags, "--storage", f"sqlite:///{folder}/study.db")
         return measure(command, STUDY_CACHE=compiled, TORCHINDUCTOR_CACHE_DIR=compiled, TMPDIR=compiled)
 
 
@@ -83,32 +85,30 @@ def main():
     parser.add_argument("cases", nargs="*", help="default: all")
     parser.add_argument("--device", choices=CASES, default="cpu")
     parser.add_argument("--styles", nargs="+", choices=["tuned", "bf16"], help="of the peer (default: both)")
+    parser.add_argument("--peer-workers", type=int, nargs="+", default=[4, 8, 16], help="on a GPU; the best counts")
     args = parser.parse_args()
     folder, on_cpu = work_folder(args), args.device == "cpu"
     workers, rate = usable_cores() if on_cpu else 1, matrix_rate(args.device)
     # Without the instructions for it, bfloat16 is emulated, and never the peer's best.
     styles = args.styles or (["tuned", "bf16"] if has_fast_bfloat16(args.device) else ["tuned"])
     print(f"{hardware() if on_cpu else torch.cuda.get_device_name()}; {rate / 1e9:.0f} GFLOPS for each worker")
-    rows = [["Case", "Peer", "Peer, s", "Warm, s", "Ratio", "Cold, s", "Ratio", "Peak MB, ours / peer", "Matrix rate"]]
+    table([["Case", "Peer", "Peer, s", "Warm, s", "Ratio", "Cold, s", "Ratio", "Peak MB, ours / peer", "Matrix rate"]])
     with tempfile.TemporaryDirectory() as compiled:
         for name in args.cases or CASES[args.device]:
             case = CASES[args.device][name]
             data, split = split_for_peer(case.dataset, args.data_dir, folder)
-            cold = ours(case, args, compiled, workers).seconds if case.cold or not on_cpu else None
+            cold = ours(case, args, compiled, workers).seconds if case.cold else None
             warm = ours(case, args, compiled, workers)
-            passes = sum(
-                OPTIMIZERS[optimizer].passes * len(data.train.y) + len(data.valid.y) for optimizer in OPTIMIZERS
-            )
+            passes = sum(OPTIMIZERS[optimizer].passes * len(data.train.y) + len(data.valid.y) for optimizer in NAMES)
             flops = probe(ModelSpec(case.model, data.shape, 10), data, None).flops * passes * case.epochs * case.trials
-            same = case._replace(survey_only=False, cold=False)
+            same = case._replace(survey_only=False, cold=False, flags=())
             for style in styles:
-                counts = [workers] if on_cpu else sorted({min(count, case.trials) for count in (4, 8)})
+                counts = [workers] if on_cpu else sorted({min(count, case.trials) for count in args.peer_workers})
                 seconds, memory, about = min(peer(same, args.device, split, style, count) for count in counts)
                 times = [f"{seconds:.1f}", f"{warm.seconds:.1f}", f"{seconds / warm.seconds:.2f}×"]
                 times += [f"{cold:.1f}", f"{seconds / cold:.2f}×"] if cold else ["", ""]
                 share = f"{flops / warm.seconds / workers / rate:.0%}"
-                rows.append([name, about, *times, f"{warm.peak_mb:.0f} / {memory:.0f}", share])
-    table(rows)
+                print_row([name, about, *times, f"{warm.peak_mb:.0f} / {memory:.0f}", share])
 
 
 if __name__ == "__main__":

@@ -121,6 +121,19 @@ class Waits(Plain):
         return super().forward(x) * torch.ones((), device=x.device).item()
 
 
+class ChangesInAGraph(Plain):
+    """As one does whose own kernels run on a stream that is not captured."""
+
+    def forward(self, x):
+        return super().forward(-x if x.is_cuda and torch.cuda.is_current_stream_capturing() else x)
+
+
+class ChangesInBfloat16Stacks(Plain):
+    def forward(self, x):
+        stacked = torch._C._functorch.is_functorch_wrapped_tensor(x) and torch.is_autocast_enabled("cpu")
+        return super().forward(-x if stacked else x)
+
+
 class FailsLateInAPack(nn.Sequential):
     """From its second validation on, it reads a number back, which vmap cannot do."""
 

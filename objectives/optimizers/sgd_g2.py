@@ -35,11 +35,11 @@ def step(x: Tensor, state: State, batch: Minibatch, draws: Tensor | None = None)
 
 
 def curves(state: Mapping[str, float], tallies: Mapping[str, list[float]]) -> dict[str, float | None]:
-    return {"h": state["h"], "safeguard": tallies["safeguard"][0] / tallies["steps"][0]}
+    return {"h": state["h"], "safeguard": tallies["safeguard"][0] / max(tallies["steps"][0], 1)}
 
 
 def summary(tallies: Mapping[str, list[float]], hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
-    return {"safeguard_share": round(tallies["safeguard"][0] / tallies["steps"][0], 6)}
+    return {"safeguard_share": round(tallies["safeguard"][0] / max(tallies["steps"][0], 1), 6)}
 
 
 class SGDG2(RuleOptimizer):

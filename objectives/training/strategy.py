@@ -43,7 +43,7 @@ class Strategy:
         return Strategy(True, self.width) if self.compiled and not on_cpu else Strategy(False)
 
     def narrowed(self, width: int) -> "Strategy":
-        return replace(self, width=width, stacked=self.stacked and width > 1)
+        return replace(self, width=width) if width > 1 else replace(self, width=1, stacked=False, open=None)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import torch
 
+from objectives.training.hardware import is_out_of_memory
 from objectives.training.packed.cuda_graph import STREAMS
 from objectives.training.packed.pack import Pack
 from objectives.training.setup import Listener, Setup
@@ -17,36 +18,38 @@ SECONDS = 0.05  # for each candidate
 # A wider pack must be this much faster for each trial: it has more idle places, and trials learn of each other later.
 WORTHWHILE = 1.1
 _WIDENING = 4
+_DOES_NOT_FIT = 1e9  # seconds: worse than any that runs, and better than one that never will
 
 
 def fastest(setup: Setup, limit: Strategy) -> Strategy:
     """Among packs up to the limit's width, or of just that width if it was asked for."""
-    widths = sorted({math.ceil(limit.width / _WIDENING**power) for power in range(4)})
-    candidates = [
-        replace(limit, width=width, stacked=stacked, open=None)
-        for width in ([limit.width] if limit.open == "stacking" else widths)
-        for stacked in ([False, True] if limit.stacked and width > 1 else [False])
-    ]
-    if limit.open == "width":
-        candidates = [each if each.stacked else replace(each, width=min(each.width, STREAMS)) for each in candidates]
-    best, least = candidates[0], math.inf
-    beaten: set[bool] = set()  # a kind that has stopped gaining from width gains no more
-    last = {True: math.inf, False: math.inf}
-    for candidate in dict.fromkeys(candidates):
-        if candidate.stacked not in beaten:
-            seconds = _seconds_for_a_trial(setup, candidate)
+    timed: dict[Strategy, float] = {}
+    for stacked in (False, True) if limit.stacked else (False,):
+        before = math.inf
+        for width in _widths(limit, stacked):
+            candidate = replace(limit, width=width, stacked=stacked, open=None)
+            seconds = timed[candidate] = _seconds_for_a_trial(setup, candidate)
             gc.collect()
             torch.cuda.empty_cache()
-            if seconds * (WORTHWHILE if candidate.width > best.width else 1) < least:
-                best, least = candidate, seconds
-            if not seconds * WORTHWHILE < last[candidate.stacked]:
-                beaten.add(candidate.stacked)
-            last[candidate.stacked] = seconds
-    return best
+            if not seconds * WORTHWHILE < before:
+                break
+            before = seconds
+    if (least := min(timed.values())) == _DOES_NOT_FIT:
+        raise torch.OutOfMemoryError("no pack of that width fits")
+    good = [candidate for candidate, seconds in timed.items() if seconds <= least * WORTHWHILE]
+    return min(good, key=lambda candidate: (candidate.width, timed[candidate]))
+
+
+def _widths(limit: Strategy, stacked: bool) -> list[int]:
+    if limit.open == "stacking":
+        return [limit.width]
+    widest = limit.width if stacked else min(limit.width, STREAMS)
+    widths = {math.ceil(widest / _WIDENING**power) for power in range(3)}
+    return sorted(widths - {1} if stacked else widths | {1})
 
 
 def _seconds_for_a_trial(setup: Setup, candidate: Strategy) -> float:
-    """Of one uncompiled step. Infinite if the candidate does not fit, or does not run."""
+    """Of one uncompiled step."""
     try:
         with warnings.catch_warnings(action="ignore"):
             pack = Pack(setup, candidate.width, candidate.stacked)
@@ -54,10 +57,10 @@ def _seconds_for_a_trial(setup: Setup, candidate: Strategy) -> float:
             once = _seconds(pack, 1)
             times = min(100, math.ceil(SECONDS / once))
             return _seconds(pack, times) / times / candidate.width
-    except torch.AcceleratorError:
-        raise
-    except Exception:
-        return math.inf
+    except Exception as error:
+        if isinstance(error, torch.AcceleratorError) and not is_out_of_memory(error):
+            raise
+        return _DOES_NOT_FIT if is_out_of_memory(error) else math.inf
 
 
 def _seconds(pack: Pack, steps: int) -> float:

@@ -9,7 +9,7 @@ from objectives.errors import describe
 from objectives.training.hardware import device_name, is_out_of_memory
 from objectives.training.packed.compiler import own_source
 from objectives.training.packed.pack import Pack
-from objectives.training.packed.rehearsal import disagreement
+from objectives.training.packed.rehearsal import Rehearsal
 from objectives.training.plain import PlainTrainer
 from objectives.training.run import Run
 from objectives.training.setup import Listener, Setup
@@ -55,18 +55,17 @@ class _Wrong(Exception):
 
 
 def _checked_pack(setup: Setup, strategy: Strategy, listener: Listener) -> Pack:
-    pack = Pack(setup, strategy.width, strategy.stacked)
-    # Our own code gives the same answer every time.
     key = setup.identity, strategy, device_name(setup.device), own_source(), torch.__version__
     passed = cache.folder("checks") / f"{cache.digest(key)}.passed"
-    if setup.task.builtin and passed.exists():
-        pack.speed_up(strategy.compiled, listener)
-        return pack
-    pack.idle_step()()  # so that a pack that cannot run at all is not taken for a failure to compile it
-    pack.speed_up(strategy.compiled, listener)
+    known = setup.task.builtin and passed.exists()  # our own code gives the same answer every time
     with listener.busy("checking the fast path against a plain loop"):
-        if fault := disagreement(pack):
-            raise _Wrong(fault)
+        rehearsal = None if known else Rehearsal(setup)
+    pack = Pack(setup, strategy.width, strategy.stacked)
+    if rehearsal:
+        pack.idle_step()()  # so that a pack that cannot run at all is not taken for a failure to compile it
+    pack.speed_up(strategy.compiled, listener)
+    if rehearsal and (fault := rehearsal.disagreement(pack)):
+        raise _Wrong(fault)
     if setup.task.builtin:
         passed.touch()
     return pack

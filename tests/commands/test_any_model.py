@@ -79,7 +79,7 @@ def test_the_plan_says_in_one_line_why_the_fast_path_is_not_used(command, sqlite
 def test_trials_go_on_in_the_plain_trainer_when_the_fast_path_fails_later(command, sqlite_url):
     same = ("--optimizer", "adam", "--model", f"{USER_CODE}:FailsLateInAPack", "--precision", "float64", *FLAGS)
     out = command("launch", *same, "--name", "late", "--pack", 2).out
-    assert "packs of 2" in out and "the trials go on in the plain trainer" in out
+    assert "packs of 2" in out and "The trials go on with the plain trainer" in out
     command("launch", *same, "--name", "plain", "--pack", 1)
     late, plain = (load(sqlite_url, f"{name}-adam").trials for name in ("late", "plain"))
     assert [trial.value for trial in late] == pytest.approx([trial.value for trial in plain], rel=1e-6)

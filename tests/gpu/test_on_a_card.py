@@ -4,9 +4,11 @@ import pytest
 import torch
 
 from objectives.optimizers.table import OPTIMIZERS
+from objectives.training.packed.rehearsal import Rehearsal
 from objectives.training.setup import Listener
 from tests import user_code
-from tests.launches import USER_CODE, leftovers, states
+from tests.gpu.models import HUNGRY, MODELS, unplanned
+from tests.launches import leftovers, load, states
 from tests.objectives.packs import admit, advance, make_task, make_trainer, resumes_exactly
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.device_count(), reason="no GPU")]
@@ -62,8 +64,33 @@ def test_several_workers_share_one_card(start, sqlite_url):
 
 
 def test_out_of_memory_shrinks_the_pack(start, sqlite_url):
-    flags = ("--model", f"{USER_CODE}:Hungry", "--name", "a", "--n-trials", 8, "--epochs", 1, "--compile", "off")
     # The launcher's trial run is on the host, and with too few examples to ask for the memory.
     hunger = {"HUNGER": str(torch.cuda.get_device_properties(0).total_memory // 7)}
-    output = start(sqlite_url, *flags, "--device", "cuda:0", "--pack", 8, environment=hunger).finish()
+    output = start(sqlite_url, *HUNGRY, "--device", "cuda:0", "--pack", 8, environment=hunger).finish()
     assert "packs shrink to 4" in output and states(sqlite_url, "a-sgd-sa") == ["COMPLETE"] * 8
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_launch_runs_as_planned_and_learns(start, sqlite_url, model, precision):
+    flags = ("--name", "a", "--n-trials", 6, "--epochs", 6, "--device", "cuda:0", "--precision", precision)
+    assert not unplanned(start(sqlite_url, *MODELS[model], *flags).finish())
+    for study in (load(sqlite_url, f"a-{name}") for name in ("sgd-sa", "sgd-g2")):
+        assert study.best_value < 0.7 * study.user_attrs["definition"]["guess"]
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
+def test_a_compiled_study_repeats_on_a_machine_that_compiles_it_afresh(start, sqlite_url, tmp_path, model):
+    flags = (*MODELS[model], "--optimizer", "sgd-g2", "--n-trials", 3, "--epochs", 3, "--pack", 1, "--compile", "on")
+    caches = {name: {"STUDY_CACHE": str(tmp_path / name)} for name in "ab"}
+    for launch in [start(sqlite_url, *flags, "--name", name, environment=caches[name]) for name in caches]:
+        assert not unplanned(launch.finish())
+    first, second = ([trial.intermediate_values for trial in load(sqlite_url, f"{n}-sgd-g2").trials] for n in caches)
+    assert first == second
+
+
+def test_a_graph_that_computes_something_else_is_found_out():
+    for model, found in ((user_code.Plain, None), (user_code.ChangesInAGraph, "weights")):
+        pack = make_trainer(make_task(model, precision="bfloat16"), "sgd-g2", 2, "cuda", stacked=False)
+        pack.speed_up(False, Listener(pytest.fail))
+        assert Rehearsal(pack.setup).disagreement(pack) == (found and f"it gives other {found} than a plain loop")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -10,11 +11,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 from objectives.optimizers.table import OPTIMIZERS
-from objectives.training import strategy
+from objectives.training import strategy, trainer
 from objectives.training.augmentation import crop_and_flip
 from objectives.training.packed.check import why_not_packed
 from objectives.training.packed.dropout import key_dropout
-from objectives.training.setup import Listener
+from objectives.training.setup import Listener, Setup
 from tests import user_code, zoo
 from tests.objectives.packs import PLAIN, SETTINGS, admit, advance, digits, make_task, make_trainer, resumes_exactly
 
@@ -93,7 +94,8 @@ def test_an_epoch_never_waits_for_the_device(optimizer, width):
 
 def test_data_left_on_the_host_streams_to_the_device():
     pack, given = make_trainer(make_task(), "sgd", 2, "meta"), []
-    pack.data, pack._step = digits(), lambda *arguments: given.append(arguments)
+    pack.switch_to(digits())
+    pack._step = lambda *arguments: given.append(arguments)
     pack.network.model.register_forward_pre_hook(lambda _, inputs: given.append(inputs))
     pack.train_epoch()
     assert len(given) == 1077 // 128 + 1 and all(tensor.is_meta for arguments in given for tensor in arguments)
@@ -123,6 +125,25 @@ def test_a_model_that_cannot_be_compiled_says_so_and_trains():
     assert len(notices) == 1 and "Compilation failed" in notices[0] and run.value < 2
 
 
+def checked(model, compiled):
+    task, notices = make_task(model, precision="bfloat16"), []
+    setup = Setup(task, digits(), OPTIMIZERS["sgd"].rule, SETTINGS["sgd"], torch.device("cpu"))
+    wanted = strategy.Strategy(True, 3, compiled, stacked=True)
+    return trainer.make_trainer(setup, wanted, Listener(notices.append))[1], notices
+
+
+def test_a_stack_that_goes_wrong_in_its_own_precision_is_given_up_and_compilation_is_kept(monkeypatch):
+    monkeypatch.setattr("objectives.training.packed.pack.compile_step", lambda step, *_: step)
+    used, (notice,) = checked(user_code.ChangesInBfloat16Stacks, compiled=True)
+    assert used == strategy.Strategy(True, 1, compiled=True) and "other weights than a plain loop" in notice
+
+
+@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.BatchNorm1d, partial(nn.GroupNorm, 2)])
+def test_a_normalisation_after_a_linear_layer_stacks_in_bfloat16(norm):
+    used, notices = checked(lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 16), norm(16), nn.Linear(16, 10)), False)
+    assert used.width == 3 and not notices
+
+
 @given(st.integers(0, 8), st.integers(0, 8), st.booleans())
 def test_augmentation_is_a_padded_crop_and_a_flip(down, across, mirrored):
     images = torch.arange(2 * 3 * 5 * 7.0).view(2, 3, 5, 7)
@@ -144,11 +165,12 @@ def test_dropout_masks_have_their_rate_and_are_independent(key, p):
 
 def test_packs_and_compilation_are_chosen_for_the_model_and_the_work(monkeypatch):
     monkeypatch.setattr(strategy, "has_compiler", lambda: True)
-    monkeypatch.setattr(strategy, "total_memory", lambda _: 80 * 2**30)
 
     def choose(task, trials, devices=("cpu",)):
         work = strategy.Work(trials, 2 * trials, 1077, 4, 2)
-        chosen = strategy.choose(replace(task, epochs=20, batch_size=32), work, list(devices), None, None, lambda: None)
+        chosen = strategy.choose(
+            replace(task, epochs=20, batch_size=32), work, list(devices), None, None, lambda _: None
+        )
         return (chosen.width, chosen.compiled) if chosen.packed else PLAIN
 
     assert choose(make_task(), 200) == (8, True)
@@ -172,4 +194,4 @@ def test_the_check_finds_what_only_a_comparison_can(function, difference):
         return zoo.Piece(function, body=nn.Linear(64, 8), head=head, scale=scale)
 
     task = make_task(model)
-    assert task.traits.obstacle is None and difference in why_not_packed(task, digits(), "sgd", SETTINGS["sgd"])
+    assert task.traits.obstacle is None and difference in why_not_packed(task, digits(), "sgd", SETTINGS["sgd"], True)

@@ -81,7 +81,7 @@ def test_each_piece_of_the_zoo_trains_as_by_hand_resumes_exactly_and_is_packed_o
     advance(trainer)
     exported.load_state_dict(safetensors.torch.load(safetensors.torch.save(best_weights(run, digits()))))
     torch.testing.assert_close(exported.state_dict(), trainer._now.model.state_dict(), rtol=0, atol=0)
-    obstacle = why_not_packed(task, digits(), "sgd-g2", SETTINGS["sgd-g2"] | {"weight_decay": 0.01})
+    obstacle = why_not_packed(task, digits(), "sgd-g2", SETTINGS["sgd-g2"] | {"weight_decay": 0.01}, True)
     assert obstacle is None or piece not in (*PACKABLE, "dropout")
     if obstacle is None and piece != "dropout":
         against_a_hand_loop(model, "sgd-g2", 2, 350)
@@ -267,7 +267,7 @@ def test_the_users_loss_drives_the_steps_and_the_value(width):
 
 def test_a_double_model_is_not_narrowed():
     precisions = [
-        choose_precision(make_task(model).traits, 8, "cpu") for model in ("mlp", lambda: convolutional().double())
+        choose_precision(make_task(model).traits, 8, ["cpu"]) for model in ("mlp", lambda: convolutional().double())
     ]
     assert precisions == ["float32", "float64"]
 

@@ -11,6 +11,7 @@ from objectives.data import Split
 from objectives.training.packed.check import train_in_a_pack, train_plainly
 from objectives.training.packed.pack import Pack
 from objectives.training.run import Run
+from objectives.training.setup import Setup
 from objectives.training.snapshot import Snapshot
 
 # A pack may be this many times as far from the host's result as the plain trainer is on the same device,
@@ -21,25 +22,33 @@ TOLERANCE = 0.05
 MOST_ROUNDING = 0.5
 
 
-def disagreement(pack: Pack) -> str | None:
-    """None if there is none. The pack must be empty."""
-    whole, task = pack.data, pack.task
-    train = Split(*(t[: task.batch_size].cpu() for t in whole.train))
-    valid = Split(*(t[: task.traits.handling.least_batch].cpu() for t in whole.valid))
-    here = replace(pack.setup, data=replace(whole, train=train, valid=valid))
-    precise = replace(task, precision="float32") if task.precision == "bfloat16" else task
-    with warnings.catch_warnings(action="ignore"):
-        start, exact = train_plainly(replace(here, task=precise, device=torch.device("cpu")))
-        rounding = _errors(start, exact, train_plainly(here, start)[1])
-        pack.switch_to(here.data)
+class Rehearsal:
+    """Make it before the pack, so that the device need not hold both trainers at once."""
+
+    def __init__(self, setup: Setup) -> None:
+        whole, task = setup.data, setup.task
+        train = Split(*(t[: task.batch_size].cpu() for t in whole.train))
+        valid = Split(*(t[: task.traits.handling.least_batch].cpu() for t in whole.valid))
+        self.data = replace(whole, train=train, valid=valid)
+        here = replace(setup, data=self.data)
+        precise = replace(task, precision="float32") if task.precision == "bfloat16" else task
+        with warnings.catch_warnings(action="ignore"):
+            self.start, self.exact = train_plainly(replace(here, task=precise, device=torch.device("cpu")))
+            self.rounding = _errors(self.start, self.exact, train_plainly(here, self.start)[1])
+
+    def disagreement(self, pack: Pack) -> str | None:
+        """None if there is none. The pack must be empty."""
+        whole = pack.data
+        pack.switch_to(self.data)
         try:
-            errors = _errors(start, exact, train_in_a_pack(pack, start))
+            errors = _errors(self.start, self.exact, train_in_a_pack(pack, self.start))
         finally:
             pack.switch_to(whole)
-    if not all(error <= MOST_ROUNDING for error in rounding.values()):
-        return None
-    wrong = (what for what, error in errors.items() if not error <= ROUNDING_FACTOR * rounding[what] + TOLERANCE)
-    return next((f"it gives other {what} than a plain loop" for what in wrong), None)
+        if not all(error <= MOST_ROUNDING for error in self.rounding.values()):
+            return None
+        allowed = {what: ROUNDING_FACTOR * error + TOLERANCE for what, error in self.rounding.items()}
+        wrong = (what for what, error in errors.items() if not error <= allowed[what])
+        return next((f"it gives other {what} than a plain loop" for what in wrong), None)
 
 
 def _errors(start: Snapshot, exact: Run, other: Run) -> dict[str, float]:
