@@ -1,6 +1,7 @@
 """The devices that this process may use, and what they are good at."""
 
 import ctypes
+import gc
 import math
 import os
 import platform
@@ -53,6 +54,27 @@ def has_fast_bfloat16(device: str) -> bool:
 def free_memory(gpu: torch.device) -> int:
     """What this process could still take, counting what its allocator holds unused."""
     return torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+        torch._C._cuda_clearCublasWorkspaces()
+        torch.cuda.empty_cache()
+
+
+def take_workspaces() -> None:
+    """cuBLAS's, for the current stream. Taken within a step, they would split a large block that it needs again."""
+
+    def take(_: object) -> None:
+        torch.cuda.current_blas_handle()
+
+    take(None)
+    with torch.enable_grad():  # the backward pass has a thread, and so a workspace, of its own
+        leaf = torch.empty(1, device="cuda", requires_grad=True)
+        (view := leaf.view(1)).register_hook(take)
+        torch.autograd.grad(view, leaf, leaf.detach())
 
 
 def device_name(device: torch.device) -> str:

@@ -11,6 +11,7 @@ from objectives.data import Data, Split
 from objectives.optimizers.rule import State
 from objectives.randomness import draw_epoch, initial_seed, seed_generators, seeded
 from objectives.training.augmentation import crop_and_flip
+from objectives.training.hardware import take_workspaces
 from objectives.training.run import Epoch, Run
 from objectives.training.runner import Loss, count_correct
 from objectives.training.snapshot import restore_model, restore_optimizer, take_snapshot
@@ -33,6 +34,8 @@ class PlainTrainer:
         self.runner = task.runner(data, device)
         self._now: _Training | None = None
         self._epoch: Epoch | None = None
+        if device.type == "cuda":
+            take_workspaces()
 
     def build(self, seed: Sequence[int]) -> nn.Module:
         return self.runner.place(self.runner.build(initial_seed(seed)))

@@ -1,6 +1,5 @@
 """Times the ways in which a GPU can train several trials at once, since no formula tells which is the fastest."""
 
-import gc
 import math
 import time
 import warnings
@@ -8,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from objectives.training.hardware import is_out_of_memory
+from objectives.training.hardware import is_out_of_memory, release_memory
 from objectives.training.packed.cuda_graph import STREAMS
 from objectives.training.packed.pack import Pack
 from objectives.training.setup import Listener, Setup
@@ -29,8 +28,7 @@ def fastest(setup: Setup, limit: Strategy) -> Strategy:
         for width in _widths(limit, stacked):
             candidate = replace(limit, width=width, stacked=stacked, open=None)
             seconds = timed[candidate] = _seconds_for_a_trial(setup, candidate)
-            gc.collect()
-            torch.cuda.empty_cache()
+            release_memory()
             if not seconds * WORTHWHILE < before:
                 break
             before = seconds

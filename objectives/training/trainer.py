@@ -6,7 +6,7 @@ import torch
 
 from objectives import cache
 from objectives.errors import describe
-from objectives.training.hardware import device_name, is_out_of_memory
+from objectives.training.hardware import device_name, is_out_of_memory, release_memory, take_workspaces
 from objectives.training.packed.compiler import own_source
 from objectives.training.packed.pack import Pack
 from objectives.training.packed.rehearsal import Rehearsal
@@ -60,6 +60,9 @@ def _checked_pack(setup: Setup, strategy: Strategy, listener: Listener) -> Pack:
     known = setup.task.builtin and passed.exists()  # our own code gives the same answer every time
     with listener.busy("checking the fast path against a plain loop"):
         rehearsal = None if known else Rehearsal(setup)
+    if setup.device.type == "cuda":
+        release_memory()
+        take_workspaces()
     pack = Pack(setup, strategy.width, strategy.stacked)
     if rehearsal:
         pack.idle_step()()  # so that a pack that cannot run at all is not taken for a failure to compile it

@@ -17,6 +17,7 @@ def start_method() -> str:
     if sys.platform != "linux":
         return "spawn"
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or those imports start CUDA, just to ask whether it is there
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # it logs every allocation that fails, which we handle
     multiprocessing.set_forkserver_preload(_MODULES)
     resource_tracker.ensure_running()  # starting it would release the signals
     with signals_held():

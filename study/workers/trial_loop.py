@@ -1,6 +1,5 @@
 """One worker on one study: claim trials, train them an epoch at a time, report and checkpoint them."""
 
-import gc
 import json
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from objectives.data import Data
 from objectives.errors import describe
 from objectives.metrics import METRICS
 from objectives.training.checkpoint import UnusableCheckpoint, restore_checkpoint, save_checkpoint
-from objectives.training.hardware import device_name, free_memory, is_out_of_memory
+from objectives.training.hardware import device_name, free_memory, is_out_of_memory, release_memory
 from objectives.training.outcome import best_weights, figures_on_test
 from objectives.training.run import Run
 from objectives.training.setup import Listener, Setup
@@ -98,8 +97,7 @@ class TrialLoop:
 
     def drop_trainer(self) -> None:
         self.trainer = None
-        gc.collect()
-        torch.cuda.empty_cache()
+        release_memory()
 
     def patiently(self, action: Callable[[], T]) -> T:
         def attempt() -> T:

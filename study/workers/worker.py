@@ -1,5 +1,6 @@
 """A worker process. It stays until every study is finished, so that it can adopt the trials of one that dies."""
 
+import gc
 import os
 import random
 import sys
@@ -16,7 +17,6 @@ import torch
 from objectives.data import Data
 from objectives.errors import describe
 from objectives.training.hardware import free_memory, place_data, tune_process
-from objectives.training.packed.cuda_graph import warm_up_stream
 from objectives.training.setup import Listener
 from storage import leases
 from storage.errors import StorageError
@@ -67,11 +67,11 @@ def run_worker(job: Job, placement: Placement, launcher: Connection) -> None:
 def _serve(job: Job, placement: Placement, stop: Stop, listener: Listener) -> None:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     tune_process(placement.threads)
+    gc.freeze()  # collecting among torch's own objects takes a tenth of a second each time
     device = torch.device(placement.device)
     data = job.data if isinstance(job.data, Data) else Data.load(job.data)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        warm_up_stream()
         data = place_data(data, device, free_memory(device) // (3 * placement.sharing))
     database = job.database
     me = leases.Worker.this_process(placement.device, [study_job.study.uid for study_job in job.study_jobs])

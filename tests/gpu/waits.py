@@ -3,6 +3,9 @@
 import ctypes
 from itertools import product
 
+import torch
+
+from objectives.training.hardware import release_memory
 from objectives.training.packed import pack as pack_module
 from objectives.training.setup import Listener
 from tests import user_code
@@ -17,7 +20,16 @@ def refuse(text):
     raise AssertionError(text)
 
 
+def workspaces_are_not_shared():
+    pack = make_trainer(make_task(), "sgd", 3, "cuda", stacked=False)
+    release_memory()
+    before = torch.cuda.memory_allocated()
+    pack.speed_up(False, Listener(refuse))
+    assert torch.cuda.memory_allocated() - before < 2**19
+
+
 def main():
+    workspaces_are_not_shared()
     task, draw, drawn = make_task(user_code.Everything, augment=True), pack_module.draw_epoch, []
     pack_module.draw_epoch = lambda *arguments: drawn.append(count("replays")) or draw(*arguments)
     for optimizer, stacked, streamed in product(("sgd-sa", "sgd-g2", "adam"), (True, False), (False, True)):

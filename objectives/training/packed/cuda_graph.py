@@ -7,28 +7,26 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from objectives.training.hardware import release_memory, take_workspaces
+
 STREAMS = 16
-
-
-def warm_up_stream() -> None:
-    """cuBLAS keeps a workspace for each stream for ever. Taken later, it may pin a large block that was freed."""
-    for dtype in (torch.float32, torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float32):
-        with torch.enable_grad():
-            w = torch.ones(16, 16, device="cuda", dtype=dtype, requires_grad=True)
-            torch.addmm(w[0], w, w).sum().backward()  # the backward pass has a thread, and so a workspace, of its own
 
 
 @cache
 def _stream(index: int) -> torch.cuda.Stream:
-    with torch.cuda.stream(stream := torch.cuda.Stream()):
-        warm_up_stream()
-    return stream
+    return torch.cuda.Stream()
 
 
 def capture(step: Callable[..., object], lanes: Sequence[Sequence[Tensor]]) -> Callable[[], None]:
     """Returns a function that does `step(*lane)` for every lane, side by side. The lanes share nothing that changes."""
+    release_memory()
+    with torch.cuda.stream(_stream(0)):  # also restores the stream, which a failed capture does not
+        take_workspaces()
+        step(*lanes[0])  # libraries set themselves up on their first call, which a capture does not allow
+        _refuse_waits(step, lanes[0])
+        release_memory()
+        graphs = [_capture(step, lane) for lane in lanes]
     streams = [_stream(index % STREAMS) for index in range(len(lanes))]
-    graphs = [_capture(step, lane, stream) for lane, stream in zip(lanes, streams, strict=True)]
     if len(graphs) == 1:
         return graphs[0].replay
     main, ready, done = torch.cuda.current_stream(), torch.cuda.Event(), [torch.cuda.Event() for _ in graphs]
@@ -48,15 +46,16 @@ def capture(step: Callable[..., object], lanes: Sequence[Sequence[Tensor]]) -> C
     return replay
 
 
-def _capture(step: Callable[..., object], lane: Sequence[Tensor], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
-    torch.cuda.synchronize()
+def _capture(step: Callable[..., object], lane: Sequence[Tensor]) -> torch.cuda.CUDAGraph:
+    """cuBLAS's workspaces are taken within the graph's own memory. Shared, lanes would race for them, and the end of
+    one graph would free them under the others (pytorch/pytorch#193402)."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(stream):  # also restores the stream, which a failed capture does not
-        step(*lane)  # libraries set themselves up on their first call, which a capture does not allow
-        if stream is _stream(0):
-            _refuse_waits(step, lane)
-        with torch.cuda.graph(graph, stream=stream):
+    try:
+        with torch.cuda.graph(graph, stream=_stream(0)):
+            take_workspaces()
             step(*lane)
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
     return graph
 
 
