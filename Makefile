@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow lint install gpu
+.PHONY: run test test-slow test-oldest lint install gpu
 
 run: install
 	$(BIN)/python -m study.launch --n-trials 200 $(ARGS)
@@ -33,3 +33,12 @@ install: .venv/.installed
 gpu: .venv/.dev
 	$(BIN)/python -m pytest --numprocesses 4 -m cuda
 	$(BIN)/python -m benchmarks.speed --device cuda $(if $(DATA),--data-dir $(DATA))
+
+# `make test` on Python 3.12, with the lowest version of each dependency that pyproject.toml allows
+PYTHON_312 ?= python3.12
+OLDEST := .venv-oldest
+test-oldest: .venv/.dev
+	test -x $(OLDEST)/bin/pip || $(PYTHON_312) -m venv $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
+	grep -E '^(hypothesis|lightning|playwright|pytest)' constraints.txt | $(BIN)/uv pip install --quiet --python $(OLDEST) -r -
+	$(OLDEST)/bin/python -m pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)

@@ -189,6 +189,7 @@ def test_a_foreign_study_is_left_alone_and_can_be_reported_on(command, sqlite_ur
 
 
 def test_workers_spread_over_the_visible_gpus(monkeypatch):
+    monkeypatch.setattr("objectives.training.hardware.check_usable", lambda _: None)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
 
     def devices(**settings):
