@@ -62,12 +62,24 @@ def check_exists(connection: sa.Connection, study: StoredStudy) -> None:
         raise StorageError(f"the study {study.name} was deleted while it ran")
 
 
+def hold_against_stock_tools(connection: sa.Connection, study: StoredStudy) -> None:
+    """Optuna numbers a new trial under a lock on the study's row, and takes or ends one under a lock on its own."""
+    if connection.dialect.name != "sqlite":
+        connection.execute(
+            sa.select(t.studies.c.study_id).where(t.studies.c.study_id == study.id).with_for_update(key_share=True)
+        )
+        unfinished = (t.trials.c.study_id == study.id) & t.trials.c.state.in_(("RUNNING", "WAITING"))
+        connection.execute(sa.select(t.trials.c.trial_id).where(unfinished).with_for_update(key_share=True))
+
+
 def tidy(connection: sa.Connection, ours: Sequence[StoredStudy]) -> None:
     """Catch up with what stock tools have done: drop our rows of deleted studies, and tell copied studies apart."""
     seen = set()
     for study in ours:
         if study.uid in seen:
             set_attrs(connection, study, {"uid": uuid.uuid4().hex})
+            running = (t.trials.c.study_id == study.id) & (t.trials.c.state == "RUNNING")
+            connection.execute(sa.update(t.trials).where(running), {"state": "WAITING"})
         seen.add(study.uid)
     # Any study's, so that weights outlive an attribute that someone has overwritten.
     existing = {study.uid for study in read_all(connection)}
@@ -77,7 +89,7 @@ def tidy(connection: sa.Connection, ours: Sequence[StoredStudy]) -> None:
         # Optuna's deletion misses rows written while it runs, and SQLite would give their ids to a new study.
         for table in (t.trials, t.study_attrs):
             connection.execute(sa.delete(table).where(table.c.study_id.not_in(sa.select(t.studies.c.study_id))))
-        for table in (t.params, t.values, t.curves, t.trial_attrs):
+        for table in (t.params, t.values, t.curves, t.trial_attrs, t.system_attrs):
             connection.execute(sa.delete(table).where(table.c.trial_id.not_in(sa.select(t.trials.c.trial_id))))
 
 

@@ -39,6 +39,9 @@ trials = _stock(
     datetime_complete=sa.DateTime,
 )
 trial_attrs = _stock("trial_user_attributes", "trial_user_attribute_id", trial_id=_INT, key=_TEXT, value_json=_TEXT)
+system_attrs = _stock(
+    "trial_system_attributes", "trial_system_attribute_id", trial_id=_INT, key=_TEXT, value_json=_TEXT
+)
 params = _stock("trial_params", "param_id", trial_id=_INT, param_name=_TEXT, param_value=_REAL, distribution_json=_TEXT)
 values = _stock(
     "trial_values",

@@ -3,7 +3,8 @@
 Every method may be repeated after a lost reply, and none writes to a trial that the worker no longer holds.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol
 
@@ -19,12 +20,17 @@ from storage.trials import UNFINISHED, Ending, R, Reader, Trial
 class TrialSource(Protocol[R]):
     """Decides which trials are to exist."""
 
-    @property
-    def distributions(self) -> Mapping[str, str]:
-        """Of each parameter, in Optuna's JSON."""
+    def distribution(self, name: str, value: float) -> str:
+        """Of a parameter that has this value, in Optuna's JSON."""
 
     def owns(self, trial: Trial[R]) -> bool:
         """Whether this is one of its trials, which a worker may then adopt."""
+
+    def enqueued(self, history: Sequence[Trial[R]]) -> list[Trial[R]]:
+        """Those that users have enqueued and that may start now."""
+
+    def fill(self, enqueued: Trial[R]) -> Trial[R]:
+        """With its parameters and its record: RUNNING, or FAIL if it cannot run."""
 
     def room(self, history: Sequence[Trial[R]]) -> int:
         """How many new trials may start now."""
@@ -61,31 +67,31 @@ class TrialQueue(Generic[R]):
     def has_work(self, source: TrialSource[R]) -> bool:
         """A look that takes no lock."""
         with self.database.reading() as connection:
-            self._refresh(connection)
-            holders = leases.holders(connection, self.study)
-            return bool(source.room(self.history) or self._orphans(connection, source, holders, held=()))
+            holders = self._refresh(connection)
+            fresh = source.enqueued(self.history) or source.room(self.history)
+            return bool(fresh or self._orphans(connection, source, holders, held=()))
 
     def exchange(self, results: Results[R], held: Collection[int], wanted: int, source: TrialSource[R]) -> Claims[R]:
         """Store the results, and claim up to `wanted` trials. `held` are the trials still being trained."""
-        with self.database.writing(lock=self.study.uid) as connection:
-            self._refresh(connection)
-            holders = leases.holders(connection, self.study)
+        with self._locked() as (connection, holders):
             mine = {number for number, worker in holders.items() if worker == self.worker.worker}
             # The history takes in these changes only once they are committed.
             history = list(self.history)
-            self._store(connection, results, mine, history)
+            self._store(connection, results, mine, history, source)
             adopted = self._orphans(connection, source, holders, {*held, *results.endings})[:wanted] if wanted else []
             if adopted:
                 leases.release(connection, self.study, [trial.number for trial in adopted])
                 trials.restart(connection, [trial.id for trial in adopted])
-            count = min(wanted - len(adopted), source.room(history)) if wanted else 0
-            new = source.propose(history, count) if count else []
-            if new:
-                trials.create(connection, self.study, new, source.distributions)
+            asked = self._start_enqueued(connection, source, history, wanted - len(adopted))
+            count = min(wanted - len(adopted) - len(asked), source.room(history)) if wanted else 0
+            if proposed := source.propose(history, count) if count else []:
+                trials.create(connection, self.study, proposed)
+            new = asked + proposed
+            trials.describe(connection, new, source.distribution)
             if adopted or new:
                 leases.grant(connection, self.study, [trial.number for trial in adopted + new], self.worker)
                 leases.renew(self.database, connection, self.worker, self.lease_seconds)
-        self.history = history + new
+        self.history = history + proposed
         return Claims(new, adopted, set(held) - mine)
 
     def save_checkpoint(self, number: int, content: bytes) -> None:
@@ -100,22 +106,48 @@ class TrialQueue(Generic[R]):
 
     def hand_back(self) -> None:
         """Leave this worker's trials WAITING for whoever asks next."""
-        with self.database.writing(lock=self.study.uid) as connection:
-            self._refresh(connection)
-            mine = [n for n, worker in leases.holders(connection, self.study).items() if worker == self.worker.worker]
+        with self._locked() as (connection, holders):
+            mine = [n for n, worker in holders.items() if worker == self.worker.worker]
             leases.release(connection, self.study, mine)
             trials.set_state(
                 connection, [self.history[n].id for n in mine if self.history[n].state in UNFINISHED], "WAITING"
             )
 
-    def _refresh(self, connection: sa.Connection) -> None:
+    @contextmanager
+    def _locked(self) -> Iterator[tuple[sa.Connection, dict[int, str]]]:
+        with self.database.writing(lock=self.study.uid) as connection:
+            studies.hold_against_stock_tools(connection, self.study)
+            yield connection, self._refresh(connection)
+
+    def _start_enqueued(
+        self, connection: sa.Connection, source: TrialSource[R], history: list[Trial[R]], wanted: int
+    ) -> list[Trial[R]]:
+        started: list[Trial[R]] = []
+        while len(started) < wanted and (waiting := source.enqueued(history)):
+            trial = history[waiting[0].number] = source.fill(waiting[0])
+            trials.start(connection, [trial.id])
+            if trial.state == "FAIL":
+                trials.finish(connection, {trial.id: Ending("FAIL", None, trial.record)})
+            else:
+                started.append(trial)
+        return started
+
+    def _refresh(self, connection: sa.Connection) -> dict[int, str]:
+        """Returns the holder of each trial that has one."""
         studies.check_exists(connection, self.study)
         seen = trials.read_states(connection, self.study, self._settled)
         known = self.history
-        changed = [t for t in seen if t.number >= len(known) or known[t.number].state != t.state]
+        # One that was enqueued may have been started and handed back since.
+        changed = [
+            t for t in seen if t.number >= len(known) or known[t.number].state != t.state or t.state == "WAITING"
+        ]
         for trial in self.reader.read(connection, changed):
             known[trial.number : trial.number + 1] = [trial]
         self._settled = next((t.number for t in seen if t.state in UNFINISHED), len(known))
+        holders = leases.holders(connection, self.study)
+        for trial in known[self._settled :]:
+            trial.elsewhere = trial.state == "RUNNING" and trial.number not in holders
+        return holders
 
     def _orphans(
         self, connection: sa.Connection, source: TrialSource[R], holders: dict[int, str], held: Collection[int]
@@ -123,7 +155,7 @@ class TrialQueue(Generic[R]):
         waiting = [
             trial
             for trial in self.history[self._settled :]
-            if trial.state in UNFINISHED and source.owns(trial) and trial.number not in held
+            if trial.state in UNFINISHED and source.owns(trial) and not trial.elsewhere and trial.number not in held
         ]
         if not waiting:
             return []
@@ -132,7 +164,14 @@ class TrialQueue(Generic[R]):
         others.discard(self.worker.worker)
         return [trial for trial in waiting if holders.get(trial.number) not in others]
 
-    def _store(self, connection: sa.Connection, results: Results[R], mine: set[int], history: list[Trial[R]]) -> None:
+    def _store(
+        self,
+        connection: sa.Connection,
+        results: Results[R],
+        mine: set[int],
+        history: list[Trial[R]],
+        source: TrialSource[R],
+    ) -> None:
         # A stock tool may have ended a trial under us.
         gone = {number for number in mine if history[number].state not in UNFINISHED}
         mine -= gone
@@ -151,7 +190,8 @@ class TrialQueue(Generic[R]):
                 history[number], state=ending.state, value=ending.value, curve=curve, record=record
             )
         sign = 1 if self.study.minimize else -1
-        complete = [(sign * t.value, t.number) for t in history if t.state == "COMPLETE" and t.value is not None]
+        trained = (t for t in history if t.state == "COMPLETE" and source.owns(t))
+        complete = [(sign * t.value, t.number) for t in trained if t.value is not None]
         if complete and (winner := min(complete)[1]) in endings:
             blobs.delete(connection, self.study, blobs.WEIGHTS, blobs.numbers(connection, self.study, blobs.WEIGHTS))
             if winner in results.weights:

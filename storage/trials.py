@@ -9,10 +9,11 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import sqlalchemy as sa
 
 from storage import tables as t
-from storage.studies import StoredStudy
+from storage.studies import StoredStudy, hold_against_stock_tools
 
 COUNTED = ("COMPLETE", "PRUNED")  # towards the budget; a FAIL is replaced
 UNFINISHED = ("RUNNING", "WAITING")
+_WISHES = "fixed_params"
 
 
 class Attributed(Protocol):
@@ -38,6 +39,8 @@ class Trial(Generic[R]):
     params: dict[str, float] = field(default_factory=dict)  # as Optuna stores them: a category by its index
     value: float | None = None
     curve: dict[int, float] = field(default_factory=dict)
+    wishes: dict[str, Any] | None = None  # the parameters given to `enqueue_trial`, while it waits
+    elsewhere: bool = False  # it is RUNNING, and no worker of ours has it
 
 
 @dataclass(frozen=True)
@@ -56,18 +59,26 @@ def _insert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any
         connection.execute(sa.insert(table), rows)
 
 
+def _upsert(connection: sa.Connection, table: sa.Table) -> Any:
+    from sqlalchemy.dialects import postgresql, sqlite
+
+    return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+
+
 def _set_attrs(connection: sa.Connection, records: Mapping[int, Attributed]) -> None:
+    """Ours replace any of the same name that a stock tool has set."""
     rows = [
         {"trial_id": id_, "key": key, "value_json": json.dumps(value, allow_nan=False)}
         for id_, record in records.items()
         for key, value in record.attributes().items()
     ]
-    _insert(connection, t.trial_attrs, rows)
+    if rows:
+        insert = _upsert(connection, t.trial_attrs)
+        replacing = {"value_json": insert.excluded.value_json}
+        connection.execute(insert.on_conflict_do_update(index_elements=["trial_id", "key"], set_=replacing), rows)
 
 
-def create(
-    connection: sa.Connection, study: StoredStudy, new: Sequence[Trial[R]], distributions: Mapping[str, str]
-) -> None:
+def create(connection: sa.Connection, study: StoredStudy, new: Sequence[Trial[R]]) -> None:
     """Insert the trials as RUNNING, and fill in their ids."""
     rows = [
         {"study_id": study.id, "number": trial.number, "state": "RUNNING", "datetime_start": _now()} for trial in new
@@ -76,13 +87,38 @@ def create(
     by_number = {row.number: row.trial_id for row in ids}
     for trial in new:
         trial.id = by_number[trial.number]
+
+
+def start(connection: sa.Connection, ids: Collection[int]) -> None:
+    """Of trials that were enqueued."""
+    started = {"state": "RUNNING", "datetime_start": _now()}
+    connection.execute(sa.update(t.trials).where(t.trials.c.trial_id.in_(ids)), started)
+
+
+def describe(connection: sa.Connection, new: Sequence[Trial[R]], distribution: Callable[[str, float], str]) -> None:
+    """Store their parameters and records. `distribution` gives Optuna's JSON for a parameter with a value."""
     rows = [
-        {"trial_id": trial.id, "param_name": name, "param_value": value, "distribution_json": distributions[name]}
+        {"trial_id": trial.id, "param_name": name, "param_value": value, "distribution_json": distribution(name, value)}
         for trial in new
         for name, value in trial.params.items()
     ]
     _insert(connection, t.params, rows)
     _set_attrs(connection, {trial.id: trial.record for trial in new})
+
+
+def enqueue(connection: sa.Connection, study: StoredStudy, settings: Sequence[Mapping[str, Any]]) -> None:
+    """As Optuna's `enqueue_trial` does with `skip_if_exists`."""
+    hold_against_stock_tools(connection, study)
+    c = t.system_attrs.c
+    query = sa.select(c.value_json).join(t.trials, t.trials.c.trial_id == c.trial_id)
+    known = list(map(json.loads, connection.scalars(query.where(t.trials.c.study_id == study.id, c.key == _WISHES))))
+    number = sum(count_states(connection, study).values())
+    for wishes in settings:
+        if wishes not in known:
+            row = {"study_id": study.id, "number": number, "state": "WAITING"}
+            id_ = connection.execute(sa.insert(t.trials).returning(t.trials.c.trial_id), row).scalar_one()
+            _insert(connection, t.system_attrs, [{"trial_id": id_, "key": _WISHES, "value_json": json.dumps(wishes)}])
+            known, number = [*known, wishes], number + 1
 
 
 def report(connection: sa.Connection, points: Mapping[int, Mapping[int, float]]) -> None:
@@ -93,15 +129,13 @@ def report(connection: sa.Connection, points: Mapping[int, Mapping[int, float]])
         for epoch, value in curve.items()
     ]
     if rows:
-        from sqlalchemy.dialects import postgresql, sqlite
-
-        insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(t.curves)
-        connection.execute(insert.on_conflict_do_nothing(), rows)
+        connection.execute(_upsert(connection, t.curves).on_conflict_do_nothing(), rows)
 
 
 def set_state(connection: sa.Connection, ids: Collection[int], state: str) -> None:
     finished = {} if state in UNFINISHED else {"datetime_complete": _now()}
-    connection.execute(sa.update(t.trials).where(t.trials.c.trial_id.in_(ids)), {"state": state, **finished})
+    changing = t.trials.c.trial_id.in_(ids) & (t.trials.c.state != state)
+    connection.execute(sa.update(t.trials).where(changing), {"state": state, **finished})
 
 
 def restart(connection: sa.Connection, ids: Collection[int]) -> None:
@@ -157,16 +191,23 @@ class Reader(Generic[R]):
                 by_id[found.trial_id].value = found.value
             c = t.curves.c
             points = sa.select(c.trial_id, c.step, c.intermediate_value).where(c.trial_id.in_(finished))
+            points = points.where(c.intermediate_value.is_not(None))
             for id_, epoch, value in connection.execute(points):
                 by_id[id_].curve[epoch] = value
+        if waiting := [row.id for row in rows if row.state == "WAITING"]:
+            c = t.system_attrs.c
+            for found in connection.execute(sa.select(t.system_attrs).where(c.trial_id.in_(waiting), c.key == _WISHES)):
+                by_id[found.trial_id].wishes = json.loads(found.value_json)
         return list(by_id.values())
 
 
-def best(connection: sa.Connection, study: StoredStudy) -> list[Row]:
-    """The best COMPLETE trial, if there is one; the earliest of equals."""
+def best(connection: sa.Connection, study: StoredStudy, parameters: Collection[str]) -> list[Row]:
+    """The best COMPLETE trial that has all these parameters, if there is one; the earliest of equals."""
     c, value = t.trials.c, t.values.c.value
     query = sa.select(c.trial_id, c.number, c.state).join(t.values, t.values.c.trial_id == c.trial_id)
     query = query.where(c.study_id == study.id, c.state == "COMPLETE", value.is_not(None))
+    own = (t.params.c.trial_id == c.trial_id) & t.params.c.param_name.in_(parameters)
+    query = query.where(sa.select(sa.func.count()).where(own).scalar_subquery() == len(parameters))
     query = query.order_by(value if study.minimize else -value, c.number).limit(1)
     return [Row(*row) for row in connection.execute(query)]
 

@@ -8,15 +8,16 @@ from study.analysis.model import Model
 from study.analysis.optimum import Setting
 from study.analysis.sample import Sample
 from study.records.studies import Expected
+from study.records.trials import SEARCH, SURVEY
 
 LEAST_RUNS = 2
 
 
 def confirming_rows(sample: Sample) -> np.ndarray:
-    """The runs of the recommended setting, unless a later trial has had a chance to change it."""
-    last_choosing = np.flatnonzero(~sample.confirming).max()
-    trailing = range(last_choosing + 1, len(sample.trials))
-    return np.array([row for row in trailing if sample.records[row].tests is None], dtype=int)
+    """The runs of the recommended setting, unless a later survey or search has had a chance to change it."""
+    chosen = (row for row, record in enumerate(sample.records) if record.phase in (SURVEY, SEARCH))
+    trailing = range(max(chosen, default=-1) + 1, len(sample.trials))
+    return np.array([row for row in trailing if sample.confirming[row] and not sample.records[row].tests], dtype=int)
 
 
 def confirmed_setting(sample: Sample) -> Setting | None:

@@ -10,7 +10,8 @@ from study.analysis.advice import Advice
 from study.analysis.axes import number
 from study.analysis.indices import Index, Sensitivity
 from study.analysis.model import Model
-from study.analysis.sample import EVEN, Sample, unevenness
+from study.analysis.reading import EVEN, unevenness
+from study.analysis.sample import Sample
 
 NEGLIGIBLE = 0.05  # a share of the variance
 SOME = 0.01  # an interval that starts above this share shows an effect

@@ -10,7 +10,7 @@ from scipy.stats import sobol_indices
 
 from study.analysis.axes import even_points
 from study.analysis.model import HALVES, Model, one_thread
-from study.analysis.sample import read_sample
+from study.analysis.reading import read_sample
 from study.analysis.surrogate.process import DRAWS
 from study.analysis.surrogate.warped import Surrogate
 

@@ -8,7 +8,8 @@ import numpy as np
 import optuna
 from threadpoolctl import ThreadpoolController
 
-from study.analysis.sample import Sample, read_sample
+from study.analysis.reading import read_sample
+from study.analysis.sample import Sample
 from study.analysis.surrogate.detection import Detection, detect, stands_out
 from study.analysis.surrogate.endings import infer_ends
 from study.analysis.surrogate.hazards import Hazards

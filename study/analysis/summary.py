@@ -12,7 +12,8 @@ from study.analysis.epochs import totals_by_epoch
 from study.analysis.findings import write_findings
 from study.analysis.indices import Sensitivity, indices_of
 from study.analysis.model import Model, one_thread
-from study.analysis.sample import Sample, TooFewTrialsError, read_sample
+from study.analysis.reading import read_sample
+from study.analysis.sample import Sample, TooFewTrialsError
 from study.records.studies import Expected
 
 

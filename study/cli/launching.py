@@ -18,7 +18,7 @@ from study.planning.studies import OpenStudy, open_studies, search_job, stored_d
 from study.records.finding import connect
 from study.records.progress import read_progress
 from study.records.studies import reread
-from study.records.trials import CONFIRM, SEARCH, SURVEY
+from study.records.trials import CONFIRM, ENQUEUED, SEARCH, SURVEY, read_history
 from study.views.words import plural, show_answer
 from study.workers.supervisor import supervise
 
@@ -89,6 +89,10 @@ def _result(database: Database, opened: list[OpenStudy]) -> str:
             early = f", of which {stopped} were stopped early" if stopped else ""
             lines.append(f"\n{study.name}: {plural(progress.finished, 'trial')}{early}")
             lines += [f"  {line}" for line in show_answer(study, progress)]
+            failed = (t for t in read_history(connection, study, "FAIL") if t.record.phase == ENQUEUED)
+            lines += [f"  Trial {trial.number} could not run ({trial.record.error})" for trial in failed]
+            if waiting := progress.states.get("WAITING"):
+                lines.append(f"  {plural(waiting, 'trial')} still in the queue: raise --n-trials to run more")
     return "\n".join(lines)
 
 

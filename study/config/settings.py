@@ -12,7 +12,7 @@ from objectives.metrics import LOSS, METRICS
 from objectives.optimizers.table import OPTIMIZERS
 from objectives.spaces import Space
 from study.config.errors import InputError, suggest
-from study.config.space import configured_space
+from study.config.space import checked_setting, configured_space
 
 if TYPE_CHECKING:
     MetricName = str
@@ -53,6 +53,7 @@ class Settings(BaseModel):
     precision: Literal["auto", "float32", "bfloat16", "float64"] = _about("auto", "auto is chosen once, for good")
     seed: int = _count(0, 0, 2**32 - 1, "fixes the sampled settings, initial weights and batch order")
     space: dict[str, dict[str, Any]] = {}
+    enqueue: dict[str, Annotated[list[dict[str, Any]], Field(max_length=1000)]] = {}
 
     n_trials: int = _count(200, 1, 100_000, "each study's total, over all workers and launches")
     survey: int | None = _count(None, 0, 100_000, "how many of them are Sobol points (default: three quarters or more)")
@@ -117,11 +118,15 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for optimizer in self.space:
-            if optimizer not in OPTIMIZERS:
-                raise InputError(f"space.{optimizer} is not an optimizer{suggest(optimizer, OPTIMIZERS)}")
+        for key in ("space", "enqueue"):
+            for optimizer in getattr(self, key):
+                if optimizer not in OPTIMIZERS:
+                    raise InputError(f"{key}.{optimizer} is not an optimizer{suggest(optimizer, OPTIMIZERS)}")
         for optimizer in (*self.space, *self.optimizer):
             self.space_of(optimizer)
+        for optimizer, settings in self.enqueue.items():
+            for setting in settings:
+                checked_setting(optimizer, self.space_of(optimizer), setting, f"enqueue.{optimizer}")
         if self.survey is not None and self.survey > self.n_trials:
             raise InputError(f"--survey {self.survey} is more than --n-trials {self.n_trials}")
         return self
@@ -149,6 +154,10 @@ class Settings(BaseModel):
             raise InputError(f"{origin(key)} is not a setting{suggest(key, cls.model_fields)}")
         if key == "space":
             raise InputError(f"{origin('.'.join([key, *inner]))} must be a table, such as [space.sgd-sa]")
+        if key == "enqueue":
+            raise InputError(
+                f"{origin(key)} must hold up to 1,000 tables for each optimizer, such as [[enqueue.sgd-sa]]"
+            )
         problem = str(cause or first["msg"]).replace("Input should", "should")
         if first["type"] == "string_pattern_mismatch":
             problem = f"should be {cls.model_fields[key].description}"

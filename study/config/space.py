@@ -6,11 +6,12 @@ from typing import Any
 
 from objectives.optimizers.entry import MAX_RATES, Limit
 from objectives.optimizers.table import OPTIMIZERS
-from objectives.spaces import NamedSets, Range, Space, is_complement, other_form, users_name
+from objectives.spaces import NamedSets, Range, Space, is_complement, other_form, readable, users_name
 from study.config.errors import InputError, suggest
 
 MAX_SETS = 100
 _POSITIVE = Limit(lambda v: 1e-30 <= v <= 1e30, "above 0 (from 1e-30 to 1e30)")
+_ANY = Limit(lambda v: True, "")
 _NOT_NEGATIVE = Limit(lambda v: 0 <= v <= 1e30, "at least 0")
 _WEIGHT_DECAY = Range(1e-6, 1e-2)
 
@@ -18,7 +19,6 @@ _WEIGHT_DECAY = Range(1e-6, 1e-2)
 def configured_space(name: str, table: Mapping[str, Any], weight_decay: Any, switches: Mapping[str, bool]) -> Space:
     optimizer = OPTIMIZERS[name]
     starting, listed = optimizer.space.tuned | {"weight_decay": _WEIGHT_DECAY}, optimizer.listed
-    limits = {"weight_decay": _NOT_NEGATIVE, **optimizer.limits}
     axes: dict[str, Any] = {**optimizer.space.tuned, **switches}
     sampled = {users_name(name): name for name in starting}
     known = [*sampled, *([listed.name] if listed else [])]
@@ -35,11 +35,41 @@ def configured_space(name: str, table: Mapping[str, Any], weight_decay: Any, swi
             axes = {other: axis for other, axis in axes.items() if other not in listed.replaces}
             axes[key] = _rates(where, table[spelt])
         else:
-            limit = limits.get(key, _POSITIVE)
-            axes[sampled[key]] = _axis(where, sampled[key], table[spelt], starting[sampled[key]], limit)
+            axes[sampled[key]] = _axis(where, sampled[key], table[spelt], starting[sampled[key]], _limit(name, key))
     tuned = {key: axis for key, axis in axes.items() if isinstance(axis, Range | NamedSets)}
     fixed = {key: value for key, value in axes.items() if key not in tuned and (key, value) != ("weight_decay", 0)}
     return Space(tuned, fixed)
+
+
+def checked_setting(name: str, space: Space, given: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    """Tuned parameters, given by users' names or Optuna's, as Optuna holds them. They may lie outside the ranges."""
+    setting: dict[str, Any] = {}
+    fixed = readable(space.fixed)
+    sampled = {spelling: key for key in space.tuned for spelling in (key, users_name(key))}
+    for spelt, value in given.items():
+        where, key = f"{origin}: {spelt}", spelt.lower().replace("-", "_")
+        if key in fixed and fixed[key] == value:
+            continue
+        if key not in sampled:
+            known = list(map(users_name, space.tuned))
+            raise InputError(f"{where} is not tuned in this study, whose parameters are {', '.join(known)}")
+        if isinstance(axis := space.tuned[sampled[key]], NamedSets):
+            named = [label for label, rates in axis.sets.items() if value in (label, rates)]
+            if not named:
+                raise InputError(f"{where} must be one of {', '.join(axis.sets)} (got {value!r:.80})")
+            setting[sampled[key]] = named[0]
+            continue
+        number = _number(where, value, _ANY)
+        _number(f"{origin}: {users_name(key)}", other_form(key, number), _limit(name, users_name(key)))
+        number = number if key == sampled[key] else round(other_form(sampled[key], number), 15)
+        if axis.log and number <= 0:
+            raise InputError(f"{where} is tuned on a log scale, which has no place for {value}")
+        setting[sampled[key]] = int(number) if axis.integer else number
+    return setting
+
+
+def _limit(name: str, key: str) -> Limit:
+    return {"weight_decay": _NOT_NEGATIVE, **OPTIMIZERS[name].limits}.get(key, _POSITIVE)
 
 
 def _number(where: str, given: Any, limit: Limit) -> float:

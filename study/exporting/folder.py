@@ -56,7 +56,9 @@ def _export_study(database: Database, stored: OurStudy, study: optuna.Study, fol
     has_weights = schema.has_our_tables(database)
     with database.reading() as connection:  # one view, so that the weights are those of the trial that is named
         best = read_progress(connection, stored).best
-        weights = blobs.read(connection, stored, blobs.WEIGHTS, best.number) if best and has_weights else None
+        # The best trial's, unless a stock tool added that one.
+        trained = min(blobs.numbers(connection, stored, blobs.WEIGHTS), default=None) if has_weights else None
+        weights = None if trained is None else blobs.read(connection, stored, blobs.WEIGHTS, trained)
     chosen: dict[str, Any] = {
         "best": best and asdict(best),
         "recommended": params
@@ -66,6 +68,7 @@ def _export_study(database: Database, stored: OurStudy, study: optuna.Study, fol
         "study": stored.name,
         "uid": stored.uid,
         **chosen,
+        "weights_of_trial": trained,
         "expected": analysis.expected and asdict(analysis.expected),
         "safe": {"limit": analysis.limit, "ranges": analysis.safe},
         "definition": record.definition.attributes(),

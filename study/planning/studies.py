@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from objectives.spaces import Space
-from storage import leases, schema
+from storage import leases, schema, trials
 from storage.database import Database
 from storage.studies import LOCK, tidy
 from study.config.errors import InputError
@@ -82,6 +82,8 @@ def _open(connection: sa.Connection, plan: Plan, optimizer: str, space: Space) -
         today = plan.definition(optimizer)
         completed = study.definition.model_copy(update={"parameters": today.parameters, "response": today.response})
         study = studies.update(connection, study, definition=completed)
+    if wishes := settings.enqueue.get(optimizer):
+        trials.enqueue(connection, study, wishes)
     survey = min(budget.survey, settings.n_trials if budget.survey_given else default_survey(settings.n_trials))
     search = Search(study.record, settings.n_trials, survey, prune=settings.pruner != "none")
     return OpenStudy(study, search, max(0, settings.n_trials - read_progress(connection, study).finished))

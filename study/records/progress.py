@@ -35,12 +35,14 @@ def read_progress(connection: sa.Connection, study: OurStudy) -> Progress:
     finished = sum(states.get(state, 0) for state in COUNTED)
     partial = trials.count_unfinished_epochs(connection, study) / study.definition.epochs
     best = None
-    for trial in RESULT.read(connection, trials.best(connection, study)):
+    for trial in RESULT.read(connection, trials.best(connection, study, study.space.tuned)):
         assert trial.value is not None
-        settings, record = readable(params_of(trial, study.space)), trial.record
-        best = Best(
-            trial.number, trial.value, record.capped, record.val_accuracy, settings, record.hyperparameters or {}
+        params, record = params_of(trial, study.space), trial.record
+        # A trial that a stock tool added has its parameters alone.
+        given = record.hyperparameters or (
+            study.record.optimizer.hyperparameters(study.space, params) if study.is_search else {}
         )
+        best = Best(trial.number, trial.value, record.capped, record.val_accuracy, readable(params), given)
     return Progress(states, finished, finished + partial, best)
 
 

@@ -10,7 +10,7 @@ from storage import trials
 from storage.studies import StoredStudy
 from study.records.record import Record
 
-SURVEY, SEARCH, CONFIRM = "survey", "search", "confirm"
+SURVEY, SEARCH, CONFIRM, ENQUEUED = "survey", "search", "confirm", "enqueued"
 SELECTION, VERDICT = "selection", "verdict"  # the phases of a comparison's reruns
 
 
@@ -53,8 +53,13 @@ def new_trial(number: int, record: TrialRecord, params: dict[str, float] | None 
     return trials.Trial(-1, number, "RUNNING", record, params or {})
 
 
-def read_history(connection: sa.Connection, study: StoredStudy) -> list[Trial]:
-    return RESULT.read(connection, trials.read_states(connection, study))
+def read_history(connection: sa.Connection, study: StoredStudy, state: str | None = None) -> list[Trial]:
+    return RESULT.read(connection, [row for row in trials.read_states(connection, study) if state in (None, row.state)])
+
+
+def is_in_hand(trial: Trial) -> bool:
+    """Whether our workers will finish it. One that a stock `ask` has taken may never end."""
+    return trial.state in trials.UNFINISHED and trial.record.hyperparameters is not None and not trial.elsewhere
 
 
 def count(history: Collection[Trial], states: Collection[str] = trials.COUNTED) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from study.analysis.model import Model
 from study.analysis.optimum import Setting
 from study.analysis.safety import find_safe_ranges
-from study.records.trials import CONFIRM, Trial
+from study.records.trials import CONFIRM, SEARCH, SURVEY, Trial
 
 PRECISE = 0.06  # a standard error, as a share of the value: about ±11% at 90%
 DOUBTFUL = 0.5  # of the way from the best value to the limit
@@ -23,8 +23,9 @@ class Confirmation:
 
 
 def current_round(history: Sequence[Trial]) -> list[Trial]:
-    """The confirming trials since the last one that could change the recommendation."""
-    return list(takewhile(lambda trial: trial.record.phase == CONFIRM, reversed(history)))[::-1]
+    """The confirming trials since the last that was chosen. A user's own trials among them do not end the round."""
+    since = takewhile(lambda trial: trial.record.phase not in (SURVEY, SEARCH), reversed(history))
+    return [trial for trial in since if trial.record.phase == CONFIRM][::-1]
 
 
 def is_precise_enough(round_: Sequence[Trial], runs: int) -> bool:

@@ -1,12 +1,11 @@
 """Given settings on given seeds, as a schedule that the workers follow like any search."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from objectives.cache import digest
-from storage.trials import UNFINISHED
-from study.records.trials import SELECTION, VERDICT, Trial, TrialRecord, new_trial
+from study.records.trials import SELECTION, VERDICT, Trial, TrialRecord, is_in_hand, new_trial
 
 _STREAMS = {SELECTION: 1, VERDICT: 2}  # a search's seeds are in stream 0
 
@@ -24,7 +23,6 @@ class Reruns:
     repeats: int
     seed: int
     n_trials: int = 0  # the study's total once these are done
-    distributions: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         pairs = ((settings, repeat) for settings in self.settings for repeat in range(self.repeats))
@@ -33,8 +31,8 @@ class Reruns:
     def example(self) -> dict[str, Any]:
         return self.settings[0]
 
-    def missing(self, history: Sequence[Trial], states: Sequence[str] = ("COMPLETE",)) -> list[str]:
-        present = {trial.record.rerun for trial in history if trial.state in states}
+    def missing(self, history: Sequence[Trial], or_in_hand: bool = False) -> list[str]:
+        present = {t.record.rerun for t in history if t.state == "COMPLETE" or (or_in_hand and is_in_hand(t))}
         return [key for key in self._wanted if key not in present]
 
     def is_done(self, history: Sequence[Trial]) -> bool:
@@ -49,12 +47,21 @@ class Reruns:
     def owns(self, trial: Trial) -> bool:
         return trial.record.rerun in self._wanted
 
+    def distribution(self, name: str, value: float) -> str:
+        raise KeyError(name)  # a rerun has no parameters
+
+    def enqueued(self, history: Sequence[Trial]) -> list[Trial]:
+        return []
+
+    def fill(self, enqueued: Trial) -> Trial:
+        raise ValueError("reruns are not enqueued")
+
     def room(self, history: Sequence[Trial]) -> int:
-        return len(self.missing(history, ("COMPLETE", *UNFINISHED)))
+        return len(self.missing(history, or_in_hand=True))
 
     def propose(self, history: Sequence[Trial], count: int) -> list[Trial]:
         proposed = []
-        for number, key in enumerate(self.missing(history, ("COMPLETE", *UNFINISHED))[:count], len(history)):
+        for number, key in enumerate(self.missing(history, or_in_hand=True)[:count], len(history)):
             settings, repeat = self._wanted[key]
             seed = (self.seed, _STREAMS[self.stage], repeat)
             record = TrialRecord(phase=self.stage, rerun=key, hyperparameters=settings, seed=seed)

@@ -6,7 +6,7 @@ Surrogates are fitted in `learn`, with no lock held. `propose` runs under the st
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,13 @@ from objectives.spaces import NamedSets, Range, Space
 from storage.trials import UNFINISHED
 from study.analysis.model import Model, one_thread
 from study.analysis.optimum import Setting, contenders, recommend
-from study.analysis.sample import Sample, Scale, TooFewTrialsError, make_sample
+from study.analysis.reading import make_sample
+from study.analysis.sample import Sample, Scale, TooFewTrialsError
+from study.config.errors import InputError
+from study.config.space import checked_setting
 from study.records.progress import params_of
 from study.records.studies import StudyRecord
-from study.records.trials import CONFIRM, SEARCH, SURVEY, Trial, TrialRecord, count, new_trial
+from study.records.trials import CONFIRM, ENQUEUED, SEARCH, SURVEY, Trial, TrialRecord, count, is_in_hand, new_trial
 from study.search.allocation import Allocation
 from study.search.confirming import Confirmation, current_round, is_precise_enough, plan_confirmation
 from study.search.pruning import Pruner
@@ -52,14 +55,19 @@ class Search:
         self.seed = record.definition.seed
         self.allocation = Allocation(n_trials, survey if self.space.tuned else n_trials, len(self.space.tuned))
         self._axes = {name: distribution_of(axis) for name, axis in self.space.tuned.items()}
+        self._distributions = {name: distribution_to_json(axis) for name, axis in self._axes.items()}
         self._pruner = Pruner(self.allocation, record.definition.epochs) if prune and self._axes else None
         self._learnt: tuple[str, int] | None = None  # for which phase, and from how many trials
         self._contenders: list[dict[str, Any]] = []
         self._confirmation: Confirmation | None = None
 
-    @cached_property
-    def distributions(self) -> dict[str, str]:
-        return {name: distribution_to_json(axis) for name, axis in self._axes.items()}
+    def distribution(self, name: str, value: float) -> str:
+        axis = self.space.tuned[name]
+        if isinstance(axis, Range) and not axis.low <= value <= axis.high:  # it was enqueued
+            return distribution_to_json(
+                distribution_of(replace(axis, low=min(axis.low, value), high=max(axis.high, value)))
+            )
+        return self._distributions[name]
 
     def example(self) -> dict[str, Any]:
         return self.record.optimizer.hyperparameters(self.space, self.space.at([0.5] * len(self._axes)))
@@ -70,13 +78,26 @@ class Search:
     def owns(self, trial: Trial) -> bool:
         return trial.record.hyperparameters is not None
 
+    def enqueued(self, history: Sequence[Trial]) -> list[Trial]:
+        waiting = [trial for trial in history if trial.wishes is not None and not (self.owns(trial) or trial.params)]
+        return waiting and waiting[: max(self.n_trials - count(history) - sum(map(is_in_hand, history)), 0)]
+
+    def fill(self, enqueued: Trial) -> Trial:
+        """What the user left out is drawn at random."""
+        units = np.random.default_rng([self.seed, enqueued.number]).random(len(self._axes)).tolist()
+        try:
+            given = checked_setting(self.record.definition.optimizer, self.space, enqueued.wishes or {}, "enqueued")
+        except InputError as error:
+            return replace(enqueued, state="FAIL", wishes=None, record=TrialRecord(phase=ENQUEUED, error=str(error)))
+        return replace(self._trial(enqueued.number, self.space.at(units) | given, ENQUEUED), id=enqueued.id)
+
     def room(self, history: Sequence[Trial]) -> int:
         return self._next(history)[1]
 
     def _next(self, history: Sequence[Trial]) -> tuple[str, int]:
         """The phase of the next trials, and how many may start now."""
         allocation, finished = self.allocation, count(history)
-        running = [trial for trial in history if trial.state in UNFINISHED and self.owns(trial)]
+        running = list(filter(is_in_hand, history))
         left = max(self.n_trials - finished - len(running), 0)
         if left <= allocation.confirm:
             choosing = sum(trial.record.phase != CONFIRM for trial in running)
@@ -120,6 +141,7 @@ class Search:
 
     def _sample(self, history: Sequence[Trial]) -> Sample | None:
         usable = [t for t in history if t.state not in UNFINISHED and t.params.keys() >= self._axes.keys()]
+        usable = [t for t in usable if t.state != "COMPLETE" or t.value is not None]
         scale = Scale(self.record.metric.label, self.record.metric.sign)
         with suppress(TooFewTrialsError):
             least = self.allocation.least_to_forecast

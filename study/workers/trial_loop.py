@@ -214,7 +214,10 @@ class TrialLoop:
 
     def _may_be_the_best(self, run: Run) -> bool:
         """Making its weights runs the user's code, which must not happen under the study's lock."""
-        rivals: list[Trial | Ending] = [*self.queue.history, *self.results.endings.values()]
+        rivals: list[Trial | Ending] = [
+            *filter(self.study_job.schedule.owns, self.queue.history),
+            *self.results.endings.values(),
+        ]
         values = (rival.value for rival in rivals if rival.state == "COMPLETE" and rival.value is not None)
         return not any(run.task.metric.beats(value, run.value) for value in values)
 

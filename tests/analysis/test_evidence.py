@@ -9,7 +9,8 @@ from optuna.distributions import FloatDistribution as Float
 from optuna.trial import create_trial
 
 from study.analysis import analyse, sensitivity
-from study.analysis.sample import Scale, make_sample
+from study.analysis.reading import make_sample
+from study.analysis.sample import Scale
 from tests.analysis.studies import random_study
 
 

@@ -154,7 +154,8 @@ def test_a_study_deleted_and_created_again_inherits_nothing(url, database, study
     optuna.delete_study(study_name="ours", storage=database.for_optuna())
     with database.writing() as connection:
         if database.is_sqlite:  # as if written during the deletion, which PostgreSQL's foreign keys would not allow
-            trials.create(connection, study, source.propose([], 1), source.distributions)
+            trials.create(connection, study, late := source.propose([], 1))
+            trials.describe(connection, late, source.distribution)
         studies.tidy(connection, [])
         again = studies.create(connection, "ours", True, {"definition": {}})
     with pytest.raises(StorageError, match="was deleted"):
@@ -185,3 +186,27 @@ def test_a_bad_url_is_refused_without_being_echoed(text):
 def test_a_password_is_decoded_and_never_shown():
     url = parse_url("postgres://me:a%40b%25%7Bc@host/db?sslmode=require&password=hunter2")
     assert url.password == "a@b%{c" and shown(url) == "postgresql://me:***@host/db?sslmode=require"
+
+
+def test_a_trial_that_stock_ask_has_taken_is_not_adopted(url, database, study):
+    queue, source = new_queue(database, study), search(2)
+    queue.exchange(Results(), (), 1, source)
+    queue.hand_back()
+    assert load(url, "ours").ask().number == 0
+    claims = queue.exchange(Results(), (), 1, source)
+    assert not claims.adopted and [trial.number for trial in claims.new] == [1]
+
+
+def test_stock_ask_cannot_take_a_trial_that_is_adopted_while_it_looks(url, database, study):
+    queue, source, stock = new_queue(database, study), search(1), load(url, "ours")
+    queue.exchange(Results(), (), 1, source)
+    queue.hand_back()
+    adopted = []
+
+    @sa.event.listens_for(stock._storage._backend.engine, "before_cursor_execute")
+    def adopt_first(connection, cursor, statement, *_):
+        locking = "UPDATE trials SET state" if database.is_sqlite else "FOR UPDATE"
+        if locking in statement and not adopted:
+            adopted.extend(queue.exchange(Results(), (), 1, source).adopted)
+
+    assert stock.ask().number == 1 and [trial.number for trial in adopted] == [0]
