@@ -8,7 +8,9 @@ from storage import tables as t
 from storage.errors import Damaged
 from storage.studies import StoredStudy
 
-CHECKPOINT, WEIGHTS = "checkpoint", "weights"
+CHECKPOINT = "checkpoint"
+WEIGHTS = "weights"  # of a study's best trial alone
+FINAL_WEIGHTS = "final weights"  # of any trial, for good
 _PART_BYTES = 2**22
 
 

@@ -46,6 +46,7 @@ class Results(Generic[R]):
     points: dict[int, dict[int, float]] = field(default_factory=dict)  # for a trial that ends, its whole curve
     endings: dict[int, Ending[R]] = field(default_factory=dict)
     weights: dict[int, bytes] = field(default_factory=dict)  # stored only if the trial is the best
+    final_weights: dict[int, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -183,6 +184,8 @@ class TrialQueue(Generic[R]):
         leases.release(connection, self.study, [*endings, *gone])
         blobs.delete(connection, self.study, blobs.CHECKPOINT, [*endings, *gone])
         for number, ending in endings.items():
+            if number in results.final_weights:
+                blobs.write(connection, self.study, blobs.FINAL_WEIGHTS, number, results.final_weights[number])
             curve = results.points.get(number, {})
             attributes = history[number].record.attributes() | ending.record.attributes()
             record = self.reader.make_record({key: attributes[key] for key in self.reader.keys if key in attributes})

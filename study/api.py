@@ -39,7 +39,7 @@ def tune(config: str | Path | None = None, **settings: Any) -> "dict[str, optuna
         raise LaunchError(f"the launch ended with status {status}")
     database = connect(checked)
     searches = [study for study in find(database, checked.study_name) if study.is_search]
-    found = {s.definition.optimizer: s for s in searches if s.definition.optimizer in checked.optimizer}
+    found = {s.definition.optimizer: s for s in searches if s.definition.optimizer in checked.launched}
     database.close()
     return dict(zip(found, load(database, list(found.values())), strict=True))
 

@@ -8,13 +8,16 @@ from study.config.settings import Settings
 
 
 def _compare(settings: Settings) -> None:
+    from study.workers.fork_server import start_early
+
+    start_early()
     from study.cli.comparing import compare
 
     compare(settings)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    keys = ("seeds", "top", "selection_seeds", "untuned", "n_trials", "pruner", *TASK, *RUNNING)
+    keys = ("seeds", "reference", "top", "selection_seeds", "untuned", "n_trials", "pruner", *TASK, *RUNNING)
     run_command("compare", __doc__, keys, _compare, arguments)
 
 

@@ -21,6 +21,7 @@ from tests.postgres import free_port
 SMALL = {
     "launch": ["--n-trials", "12", "--survey", "12", "--epochs", "2", "--compile", "off"],
     "compare": ["--optimizer", "sgd-sa,sgd", "--seeds", "2", "--top", "1", "--selection-seeds", "1"],
+    "retrain": ["--optimizer", "sgd-sa", "--epochs", "3", "--seeds", "2"],
 }
 
 
@@ -122,7 +123,7 @@ def test_the_manuals_commands_run(command, tmp_path):
         for name, flags in commands(page)
         if name != "dashboard" and flags[:2] != ["--name", "photos"]
     ]
-    assert len(steps) == 11
+    assert len(steps) == 13
     for name, flags in steps:
         command(name, *flags, *SMALL.get(name, []))
 

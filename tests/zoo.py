@@ -166,6 +166,9 @@ class HandLoop:
         parameters, rate = self.model.parameters(), settings.get("lr", 1)
         if optimizer == "adam":
             self.stock = torch.optim.Adam(parameters, rate, (settings["beta1"], 0.999), weight_decay=self.decay)
+        elif optimizer == "adamw":
+            betas = settings["beta1"], settings.get("beta2", 0.999)
+            self.stock = torch.optim.AdamW(parameters, rate, betas, settings.get("eps", 1e-8), self.decay)
         else:
             self.stock = torch.optim.SGD(parameters, rate, settings.get("momentum", 0), weight_decay=self.decay)
 
@@ -180,6 +183,12 @@ class HandLoop:
     def train(self, batch_size):
         """Gives each epoch's training loss, validation loss and validation accuracy."""
         x, y = self.data.train
+        if self.settings.get("schedule") == "cosine":
+            steps = self.epochs * (len(y) // batch_size)
+            rising = round(self.settings["warmup"] * steps)
+            self.factors = iter(
+                [*np.linspace(0, 1, rising + 1)[1:], *np.cos(np.linspace(0, np.pi / 2, steps - rising + 1)) ** 2]
+            )
         for epoch in range(1, self.epochs + 1):
             self.model.train()
             draws = draw_epoch(self.seed, epoch, len(y), batch_size, False)
@@ -246,5 +255,7 @@ class HandLoop:
         elif self.name == "random-rate":
             move(eta, g)
         else:
+            if "schedule" in settings:
+                self.stock.param_groups[0]["lr"] = settings["lr"] * next(self.factors)
             self.stock.step()
         return loss

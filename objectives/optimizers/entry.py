@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from objectives.spaces import Space
+from objectives.factories import Source
+from objectives.spaces import Range, Space
 
 if TYPE_CHECKING:
     from objectives.optimizers.rule import Rule
@@ -38,6 +39,7 @@ class Snippet:
     arguments: str
     construction: str
     after_epoch: str = "lambda: None"
+    takes_model: bool = False  # and not its parameters
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Optimizer:
     passes: int  # a step's cost, where a forward pass is 1 and a backward pass 2
     snippet: Snippet
     baseline: bool = False
+    optional: Mapping[str, Range] = field(default_factory=dict)  # parameters that only a user's table brings in
+    switches: tuple[str, ...] = ()  # settings of a launch that are fixed parameters
     limits: Mapping[str, Limit] = field(default_factory=dict)  # any other parameter must be positive
     listed: ListParameter | None = None
     arguments: Callable[[dict[str, Any]], dict[str, Any]] = dict  # from the space's values to the rule's arguments
@@ -84,10 +88,12 @@ class Optimizer:
     pairs: tuple[tuple[str, str], ...] = ()  # parameters that are always mapped together
     charts: tuple[Chart, ...] = ()
     departure: Departure | None = None
+    source: Source | None = None  # an outside optimizer's class, which only the user's own settings can give
 
     @property
     def rule(self) -> "Rule":
-        return importlib.import_module(f"{__package__}.{self.module}").RULE
+        module = importlib.import_module(f"{__package__}.{self.module}")
+        return module.rule_of(self.source) if self.source else module.RULE
 
     def hyperparameters(self, space: Space, params: Mapping[str, Any]) -> dict[str, Any]:
         """What the rule is started with, given the values of the tuned parameters."""

@@ -53,6 +53,8 @@ class Rule:
     curves: Callable[[Mapping[str, float], Mapping[str, list[float]]], dict[str, float | None]] = lambda s, t: {}
     # (the trial's summed tallies, its hyperparameters) -> attributes of the trial
     summary: Callable[[Mapping[str, list[float]], Mapping[str, Any]], dict[str, Any]] = lambda tallies, given: {}
+    decays_itself: bool = False  # `start` takes `weight_decay`, which is then no penalty in the loss
+    is_outside: bool = False  # it has only `build` and `drive`
 
 
 def scalars(like: Tensor, **values: float) -> State:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from objectives.factories import Source
 from objectives.optimizers.entry import MAX_RATES, Chart, Departure, Limit, ListParameter, Optimizer, Series, Snippet
 from objectives.spaces import Range, Space
 
@@ -21,6 +22,15 @@ _AUTHORS_RATES = [0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.09, 0.08, 0.07,
 _DECAY = Range(0.05, 1, log=False)
 _DECAY_LIMITS = {"decay": Limit(lambda v: 0 < v <= 1, "above 0 and at most 1")}
 _DECAY_CODE = "torch.optim.lr_scheduler.MultiStepLR(optimizer, MILESTONES, decay).step"
+
+
+_ADAM_OPTIONS = {"one_minus_beta2": Range(1e-4, 1e-1), "eps": Range(1e-10, 1e-3)}
+_ADAM_LIMITS = {"beta1": _SHARE, "beta2": _SHARE, **_DECAY_LIMITS}
+
+
+def _adam_code(kind: str) -> Snippet:
+    construction = f"torch.optim.{kind}(parameters, lr, (beta1, beta2), eps, weight_decay)"
+    return Snippet(_TORCH, "lr, beta1, decay=1.0, beta2=0.999, eps=1e-8", construction, _DECAY_CODE)
 
 
 def _with_rate_set(values: dict[str, Any]) -> dict[str, Any]:
@@ -80,6 +90,7 @@ OPTIMIZERS = {
             "h0, beta, safeguard",
             "SGDG2(parameters, h0=h0, beta=beta, safeguard=safeguard, weight_decay=weight_decay)",
         ),
+        switches=("safeguard",),
         limits={"beta": _SHARE},
         featured=("beta",),
         columns=("safeguard_share",),
@@ -103,7 +114,7 @@ OPTIMIZERS = {
         passes=6,
         snippet=Snippet(
             f"{_TORCH}\n\nfrom objectives.optimizers import SRK",
-            "lr, decay",
+            "lr, decay=1.0",
             "SRK(parameters, lr, weight_decay=weight_decay)",
             _DECAY_CODE,
         ),
@@ -133,7 +144,9 @@ OPTIMIZERS = {
         Space({"lr": Range(3e-3, 3), "decay": _DECAY}),
         untuned={"lr": 0.1, "decay": 0.1},
         passes=3,
-        snippet=Snippet(_TORCH, "lr, decay", "torch.optim.SGD(parameters, lr, weight_decay=weight_decay)", _DECAY_CODE),
+        snippet=Snippet(
+            _TORCH, "lr, decay=1.0", "torch.optim.SGD(parameters, lr, weight_decay=weight_decay)", _DECAY_CODE
+        ),
         baseline=True,
         limits=_DECAY_LIMITS,
     ),
@@ -144,7 +157,7 @@ OPTIMIZERS = {
         passes=3,
         snippet=Snippet(
             _TORCH,
-            "lr, momentum, decay",
+            "lr, momentum, decay=1.0",
             "torch.optim.SGD(parameters, lr, momentum, weight_decay=weight_decay)",
             _DECAY_CODE,
         ),
@@ -156,13 +169,37 @@ OPTIMIZERS = {
         Space({"lr": Range(1e-4, 1e-1), "one_minus_beta1": Range(1e-2, 0.5), "decay": _DECAY}),
         untuned={"lr": 1e-3, "beta1": 0.9, "decay": 1.0},
         passes=3,
-        snippet=Snippet(
-            _TORCH,
-            "lr, beta1, decay",
-            "torch.optim.Adam(parameters, lr, (beta1, 0.999), weight_decay=weight_decay)",
-            _DECAY_CODE,
-        ),
+        snippet=_adam_code("Adam"),
         baseline=True,
-        limits={"beta1": _SHARE, **_DECAY_LIMITS},
+        optional=_ADAM_OPTIONS,
+        limits=_ADAM_LIMITS,
+    ),
+    "adamw": Optimizer(
+        "adamw",
+        Space(
+            {"lr": Range(1e-4, 1e-1), "one_minus_beta1": Range(1e-2, 0.5), "weight_decay": Range(1e-3, 1)},
+            {"schedule": "cosine", "warmup": 0.05},
+        ),
+        untuned={"lr": 1e-3, "beta1": 0.9, "weight_decay": 0.01, "schedule": "cosine", "warmup": 0.05},
+        passes=3,
+        snippet=_adam_code("AdamW"),
+        baseline=True,
+        optional={**_ADAM_OPTIONS, "decay": _DECAY},
+        limits=_ADAM_LIMITS,
     ),
 }
+
+
+def outside(source: Source | None = None) -> Optimizer:
+    """The entry of anyone's `torch.optim` class. Without a source it can be described, but not run."""
+    snippet = Snippet(
+        "from objectives.optimizers.outside import make",
+        "**settings",
+        "make(CLASS, model, **settings)",
+        takes_model=True,
+    )
+    return Optimizer("outside", Space({}), untuned={}, passes=3, snippet=snippet, baseline=True, source=source)
+
+
+def entry_of(name: str) -> Optimizer:
+    return OPTIMIZERS.get(name) or outside()

@@ -37,7 +37,9 @@ def save_checkpoint(run: Run) -> bytes:
 def restore_checkpoint(run: Run, checkpoint: bytes, data: Data) -> None:
     tensors = safetensors.torch.load(checkpoint)
 
-    def put_back(entry: dict[str, Any]) -> Any:
+    def put_back(entry: dict[Any, Any]) -> Any:
+        if entry.keys() >= {"state", "param_groups"}:  # an optimizer numbers its parameters, and JSON's keys are text
+            return entry | {"state": {int(key) if key.isdecimal() else key: v for key, v in entry["state"].items()}}
         if "$tensor" not in entry:
             return entry
         return torch.view_as_complex(tensors[entry["$tensor"]]) if entry["complex"] else tensors[entry["$tensor"]]

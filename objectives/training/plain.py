@@ -1,21 +1,27 @@
 """The reference: the user's own module under a `torch.optim` optimizer, one trial at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from objectives.data import Data, Split
+from objectives.optimizers.outside import set_mode
 from objectives.optimizers.rule import State
+from objectives.optimizers.schedules import follow_schedule, timing_of
 from objectives.randomness import draw_epoch, initial_seed, seed_generators, seeded
+from objectives.training import averaging
 from objectives.training.augmentation import crop_and_flip
 from objectives.training.hardware import take_workspaces
 from objectives.training.run import Epoch, Run
 from objectives.training.runner import Loss, count_correct
-from objectives.training.snapshot import restore_model, restore_optimizer, take_snapshot
+from objectives.training.snapshot import restore_model, restore_optimizer, take_snapshot, whole_state
 from objectives.training.task import Task
+
+STATISTICS_BATCHES = 50  # as Schedule-Free's authors advise
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class _Training:
     model: nn.Module
     loss: Loss
     optimizer: torch.optim.Optimizer
+    average: dict[str, Tensor]
 
 
 class PlainTrainer:
@@ -42,11 +49,21 @@ class PlainTrainer:
 
     def admit(self, run: Run) -> None:
         model = self.build(run.seed)
-        optimizer = run.rule.build(model, **run.hyperparameters)
+        optimizer = run.rule.build(model, **run.arguments)
         if run.state:
             snapshot = run.state.snapshot()
             restore_optimizer(optimizer, restore_model(model, snapshot, self.device), snapshot)
-        self._now = _Training(run, model, self.runner.loss(self.task.loss), optimizer)
+        average = {}
+        if self.task.average:
+            kept = run.state.snapshot().average if run.state else {}
+            # A mask that holds infinities has no average.
+            names = kept or [name for name, tensor in _averaged(model).items() if tensor.isfinite().all()]
+            current = _averaged(model)
+            average = {name: torch.empty_like(current[name]).copy_((kept or current)[name]) for name in names}
+        if timing := timing_of(run.hyperparameters):
+            steps = len(self.data.train.y) // self.task.batch_size
+            follow_schedule(optimizer, self.task.epochs * steps, first=run.epoch * steps, **timing)
+        self._now = _Training(run, model, self.runner.loss(self.task.loss), optimizer, average)
 
     def release(self, run: Run) -> None:
         self._now = self._epoch = None
@@ -57,20 +74,34 @@ class PlainTrainer:
         task, rule, (x, y) = self.task, now.run.rule, self.data.train
         draws = draw_epoch(now.run.seed, now.run.epoch + 1, len(y), task.batch_size, task.augment)
         rows, crops = torch.from_numpy(draws.rows).to(x.device), torch.from_numpy(draws.crops).to(self.device)
-        now.model.train()
-        figures, events = [], []
-        for step, (uniform, key) in enumerate(zip(draws.uniform.tolist(), draws.key.tolist(), strict=True)):
+        shares = averaging.updates(now.run.epoch, len(rows)) if task.average else {}
+
+        def batch(step: int) -> tuple[Tensor, Tensor]:
             inputs, labels = (self.runner.send(t.index_select(0, rows[step])) for t in (x, y))
             inputs = self.runner.inputs(inputs)
-            inputs = crop_and_flip(inputs, crops[step]) if task.augment else inputs
+            return crop_and_flip(inputs, crops[step]) if task.augment else inputs, labels
+
+        now.model.train()
+        set_mode(now.optimizer, "train")
+        figures, events = [], []
+        for step, (uniform, key) in enumerate(zip(draws.uniform.tolist(), draws.key.tolist(), strict=True)):
             seed_generators(key)
-            first, happened = self._step(now, inputs, labels, uniform)
+            first, happened = self._step(now, *batch(step), uniform)
             figures.append(first)
             events.append(happened)
+            if step in shares:
+                current = _averaged(now.model)
+                torch._foreach_lerp_(list(now.average.values()), [current[name] for name in now.average], shares[step])
+        if set_mode(now.optimizer, "eval") and any(isinstance(layer, _BatchNorm) for layer in now.model.modules()):
+            with torch.no_grad():  # its statistics are of the other weights
+                for step in range(min(len(rows), STATISTICS_BATCHES)):
+                    now.model(batch(step)[0])
         loss, correct, labelled = (torch.stack(column).double().sum().item() for column in zip(*figures, strict=True))
         group = now.optimizer.param_groups[0]
         scalars = {name: group[key] for name, key in rule.in_group.items()}
+        _swap(now.model, now.average)
         validation = self.evaluate(now.model, now.loss, self.data.valid)
+        _swap(now.model, now.average)
         self._epoch = Epoch(
             loss / len(rows), correct / max(labelled, 1), *validation, scalars, _tallies(now.run, events)
         )
@@ -80,7 +111,12 @@ class PlainTrainer:
     def record_epoch(self) -> None:
         now = self._now
         assert now and self._epoch
-        now.run.record(self._epoch, take_snapshot(now.model, now.optimizer))
+        if now.run.rule.is_outside:
+            snapshot = replace(take_snapshot(now.model), whole_optimizer=whole_state(now.optimizer))
+        else:
+            snapshot = take_snapshot(now.model, now.optimizer)
+        average = {name: tensor.to("cpu", copy=True) for name, tensor in now.average.items()}
+        now.run.record(self._epoch, replace(snapshot, average=average))
 
     def _step(self, now: _Training, x: Tensor, y: Tensor, uniform: list[float]) -> tuple[Sequence[Tensor], State]:
         """The first evaluation's loss and counts, and the rule's events."""
@@ -115,6 +151,20 @@ class PlainTrainer:
         return found_loss, accuracy
 
 
+def _averaged(model: nn.Module) -> dict[str, Tensor]:
+    entries = (*model.named_parameters(), *model.named_buffers())
+    inexact = ((name, t) for name, t in entries if t.is_floating_point() or t.is_complex())
+    return {name: t.detach() for name, t in inexact if t.layout == torch.strided}
+
+
+def _swap(model: nn.Module, average: dict[str, Tensor]) -> None:
+    current = _averaged(model) if average else {}
+    for name, other in average.items():
+        if not torch.equal(current[name], other):  # a constant may be an expanded view, which cannot be written to
+            average[name] = current[name].clone()
+            current[name].copy_(other)
+
+
 def _tallies(run: Run, events: list[State]) -> dict[str, list[float]]:
     if not run.rule.tallies:
         return {}
@@ -127,6 +177,6 @@ def _tallies(run: Run, events: list[State]) -> dict[str, list[float]]:
 def _end_epoch(run: Run, scalars: dict[str, float]) -> State:
     """The rule's own schedule, applied to the optimizer's current values."""
     like = torch.zeros(1, dtype=torch.float64)
-    given = {name: value for name, value in run.hyperparameters.items() if name != "weight_decay"}
+    given = {name: value for name, value in run.arguments.items() if name != "weight_decay"}
     state = run.rule.start(like, **given) | {name: like.new_tensor(value) for name, value in scalars.items()}
     return run.rule.end_epoch(state, torch.tensor(run.epoch + 1), run.task.epochs)

@@ -6,6 +6,7 @@ from typing import Any
 
 from objectives.metrics import METRICS
 from objectives.optimizers.rule import Rule
+from objectives.optimizers.schedules import rule_arguments
 from objectives.training.snapshot import Kept
 from objectives.training.task import Task
 
@@ -34,6 +35,11 @@ class Run:
     best_epoch: int | None = None
     state: Kept | None = None  # as at the end of the last whole epoch
     best: Kept | None = None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The hyperparameters that the rule itself takes."""
+        return rule_arguments(self.hyperparameters)
 
     @property
     def epoch(self) -> int:

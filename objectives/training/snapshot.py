@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 
 class Kept(Protocol):
@@ -14,7 +15,8 @@ class Kept(Protocol):
 
     def snapshot(self) -> "Snapshot": ...
 
-    def without_optimizer(self) -> "Kept": ...
+    def without_optimizer(self) -> "Kept":
+        """The model that was validated, and nothing else."""
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,14 @@ class Snapshot:
     frozen: list[str] = field(default_factory=list)
     group: dict[str, Any] = field(default_factory=dict)  # of the optimizer's parameter group
     moments: dict[str, dict[str, Any]] = field(default_factory=dict)  # the optimizer's state, by parameter
+    average: dict[str, Tensor] = field(default_factory=dict)  # of some of the model's entries
+    whole_optimizer: dict[str, Any] | None = None  # an outside one's `state_dict`, in place of `group` and `moments`
 
     def snapshot(self) -> "Snapshot":
         return self
 
     def without_optimizer(self) -> "Snapshot":
-        return Snapshot(self.model, self.frozen)
+        return Snapshot(self.model | self.average, self.frozen)
 
 
 def attributes_of(model: nn.Module) -> Iterator[tuple[str, Any]]:
@@ -57,6 +61,10 @@ def take_snapshot(model: nn.Module, optimizer: torch.optim.Optimizer | None = No
     return Snapshot(_copied(state_of(model)), frozen, group, moments)
 
 
+def whole_state(optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+    return tree_map_only(Tensor, lambda t: t.detach().to("cpu", copy=True), optimizer.state_dict())
+
+
 def _copied(values: dict[str, Any]) -> dict[str, Any]:
     return {
         name: value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else copy.copy(value)
@@ -82,6 +90,8 @@ def restore_model(model: nn.Module, snapshot: Snapshot, device: torch.device) ->
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, model: nn.Module, snapshot: Snapshot) -> None:
+    if snapshot.whole_optimizer:
+        return optimizer.load_state_dict(copy.deepcopy(snapshot.whole_optimizer))
     optimizer.param_groups[0].update(snapshot.group)
     for name, parameter in model.named_parameters():
         for key, value in _copied(snapshot.moments.get(name, {})).items():

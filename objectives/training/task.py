@@ -42,6 +42,7 @@ class Task:
     metric: Metric = LOSS
     precision: str = "float32"
     augment: bool = False
+    average: bool = False  # what is validated and kept is a running average of the weights
 
     @property
     def builtin(self) -> bool:

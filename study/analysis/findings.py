@@ -13,6 +13,7 @@ from study.analysis.model import Model
 from study.analysis.reading import EVEN, unevenness
 from study.analysis.sample import Sample
 
+AVERAGED = "Every figure is of a running average of the weights, which is no part of the published rules."
 NEGLIGIBLE = 0.05  # a share of the variance
 SOME = 0.01  # an interval that starts above this share shows an effect
 VAGUE = 0.4  # the width of an interval that cannot rank a parameter
@@ -136,6 +137,8 @@ def _basis(model: Model) -> Iterator[str]:
         f"The analysis is of {sample.scale.name}, from {census.complete} trials that ran to the end"
         f"{stopped if census.stopped else ''}."
     )
+    if sample.record and sample.record.definition.average:
+        yield AVERAGED
     if len(sample.trials) < census.total - census.strays - census.failed:
         yield f"The surrogate is fitted to {len(sample.trials)} of them."
     if sample.cap < math.inf:

@@ -43,7 +43,11 @@ def compare(settings: Settings) -> None:
         reruns = patiently(partial(open_reruns, database, with_test, search))
         competitors.append(patiently(partial(find_finalists, database, search, reruns, settings.top)))
     baselines = [c.optimizer for c in competitors if c.is_baseline]
-    undecided = [c for c in competitors if len(c.finalists) > 1 or (c.is_baseline and len(baselines) > 1)]
+    undecided = [
+        c
+        for c in competitors
+        if len(c.finalists) > 1 or (c.is_baseline and len(baselines) > 1 and not settings.reference)
+    ]
     finalists = [(c.reruns, list(c.finalists.values())) for c in undecided]
     if not _rerun(database, plan, SELECTION, finalists, settings.selection_seeds):
         return
@@ -60,7 +64,8 @@ def compare(settings: Settings) -> None:
         budget=settings.n_trials,
         seeds=settings.seeds,
         test_examples=len(with_test.data.test.y),
-        reference=min(baselines, key=scores.__getitem__),
+        reference=settings.reference or min(baselines, key=scores.__getitem__),
+        reference_given=bool(settings.reference),
         choices=choices,
     )
     verdict = patiently(lambda: store_verdict(database, competitors[0].reruns, comparison))

@@ -11,7 +11,7 @@ from study.config.file import read_config
 from study.config.settings import Settings
 
 _DATA = ("dataset", "data_dir", "image_size", "augment")
-_TRAINING = ("loss", "metric", "epochs", "batch_size", "weight_decay", "safeguard", "precision", "seed")
+_TRAINING = ("loss", "metric", "epochs", "batch_size", "average", "weight_decay", "safeguard", "precision", "seed")
 TASK = ("optimizer", *_DATA, "model", "width", *_TRAINING)
 RUNNING = ("workers", "device", "pack", "compile", "timeout", "lease_seconds", "checkpoint_seconds")
 

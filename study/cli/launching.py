@@ -26,7 +26,7 @@ from study.workers.supervisor import supervise
 def launch(settings: Settings) -> None:
     database, name = connect(settings), settings.study_name
     plan = make_plan(settings, stored_definition(database, name, say))
-    spaces = {optimizer: settings.space_of(optimizer) for optimizer in settings.optimizer}
+    spaces = {optimizer: settings.space_of(optimizer) for optimizer in settings.launched}
     opened = open_studies(database, plan, spaces, say)
     job = search_job(database, plan, opened)
     say("\n".join([*describe_job(plan, job), *map(describe_study, opened)]))
@@ -56,7 +56,7 @@ def describe_job(plan: Plan, job: Job) -> list[str]:
         f"Task     {label(settings.dataset)} ({len(data.train.y):,} training and "
         f"{len(data.valid.y):,} validation examples), "
         f"{label(settings.model)} ({task.traits.n_weights:,} weights), "
-        f"{plural(task.epochs, 'epoch')}, batch {task.batch_size}"
+        f"{plural(task.epochs, 'epoch')}, batch {task.batch_size}{', averaged weights' if task.average else ''}"
     ]
     if settings.dataset == "digits":
         lines.append(

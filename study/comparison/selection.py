@@ -8,9 +8,11 @@ from typing import Any
 from storage.database import Database
 from study.analysis import TooFewTrialsError, analyse
 from study.analysis.model import survey_values
+from study.comparison.verdict import compared_setting
 from study.config.errors import InputError
 from study.records import studies
 from study.records.finding import load
+from study.records.progress import read_progress
 from study.records.studies import Choice, Finalist, OurStudy
 from study.records.trials import CONFIRM, SELECTION, SURVEY, read_history
 from study.search.reruns import results_of
@@ -58,11 +60,29 @@ def find_finalists(database: Database, search: OurStudy, reruns: OurStudy, top: 
     return Competitor(reruns, distinct, _untuned(search), complete[0][0], survey)
 
 
+def final_setting(database: Database, search: OurStudy) -> tuple[str, dict[str, Any]]:
+    """Where it comes from, and its hyperparameters."""
+    with database.reading() as connection:
+        compared, progress = compared_setting(connection, search), read_progress(connection, search)
+    if compared is not None:
+        return "chosen by compare", compared
+    stored = search.record.recommendation
+    if stored and stored.expected and stored.trials == progress.finished:
+        return "recommended", stored.hyperparameters
+    if params := analyse(*load(database, [search])).recommended if search.space.tuned else None:
+        return "recommended", search.record.optimizer.hyperparameters(search.space, params)
+    if progress.best is None or progress.best.capped:
+        raise InputError(f"{search.name} has no trial that beat guessing, so there is no setting to retrain")
+    return f"from trial {progress.best.number}, the best of too few for advice", progress.best.hyperparameters
+
+
 def _untuned(search: OurStudy) -> dict[str, Any]:
     """The optimizer's usual settings, under the study's weight decay and switches."""
     optimizer, space = search.record.optimizer, search.space
-    shared = [name for name in ("weight_decay", *optimizer.space.fixed) if name in space.tuned | space.fixed]
-    return optimizer.untuned | {name: space.fixed.get(name, 0.0) for name in shared}
+    if search.definition.optimizer_class:
+        return dict(space.fixed)
+    shared = [name for name in ("weight_decay", *optimizer.switches) if name in space.tuned | space.fixed]
+    return optimizer.untuned | {name: space.fixed.get(name, optimizer.untuned.get(name, 0.0)) for name in shared}
 
 
 def _recommended(

@@ -7,7 +7,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from objectives.metrics import METRICS, Metric
-from objectives.optimizers.table import OPTIMIZERS
+from objectives.optimizers.table import OPTIMIZERS, entry_of
 from storage.database import Database
 from storage.errors import StorageError
 from storage.studies import LOCK
@@ -34,7 +34,7 @@ class Entry:
     @property
     def cost(self) -> float:
         """Of an epoch, in epochs of SGD."""
-        return OPTIMIZERS[self.optimizer].passes / OPTIMIZERS["sgd"].passes
+        return entry_of(self.optimizer).passes / OPTIMIZERS["sgd"].passes
 
     def scores(self, metric: Metric) -> list[float]:
         return [run.record.figure(metric.on_test) for run in self.runs]
@@ -92,6 +92,16 @@ def store_verdict(database: Database, holder: OurStudy, comparison: Comparison) 
     if verdict is None:
         raise StorageError(f"reruns of {holder.short_name} were deleted while it was compared")
     return verdict
+
+
+def compared_setting(connection: sa.Connection, search: OurStudy) -> dict[str, Any] | None:
+    """What the last comparison chose for this search, unless the search has grown since."""
+    for study in ours(read_studies(connection), search.short_name):
+        comparison = study.record.comparison
+        if comparison and comparison.budget >= search.record.budget.n_trials:
+            choice = comparison.choices.get(search.definition.optimizer)
+            return choice.tuned if choice else None
+    return None
 
 
 def read_verdict(connection: sa.Connection, name: str) -> Verdict | None:

@@ -29,11 +29,14 @@ def read_config(path: Path) -> dict[str, Any]:
         if key in values:
             raise InputError(f"{path} gives {key} twice")
         values[key] = _beside(path.expanduser().parent, key, value) if isinstance(value, str) else value
+    for table in classes.values() if isinstance(classes := values.get("optimizers"), dict) else ():
+        if isinstance(table, dict) and isinstance(table.get("class"), str):
+            table["class"] = _beside(path.expanduser().parent, "class", table["class"])
     return values
 
 
 def _beside(folder: Path, key: str, value: str) -> str:
     """A path in the file is relative to the file."""
-    is_code = key in ("dataset", "model", "loss") and ".py:" in value
+    is_code = key in ("dataset", "model", "loss", "class") and ".py:" in value
     is_data = key == "data_dir" or (key == "dataset" and value not in NAMED_DATASETS and ":" not in value)
     return str(folder / Path(value).expanduser()) if is_code or is_data else value

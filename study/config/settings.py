@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from objectives.factories import Source, label
+from objectives.factories import Source, is_code, label
 from objectives.metrics import LOSS, METRICS
-from objectives.optimizers.table import OPTIMIZERS
+from objectives.optimizers.entry import Optimizer
+from objectives.optimizers.table import OPTIMIZERS, outside
 from objectives.spaces import Space
 from study.config.errors import InputError, suggest
+from study.config.outside import checked_class, name_for, outside_space
 from study.config.space import checked_setting, configured_space
 
 if TYPE_CHECKING:
@@ -37,7 +39,10 @@ class Settings(BaseModel):
     storage: str = _about("sqlite:///study.db", "SQLite or PostgreSQL URL; or set STUDY_STORAGE", repr=False)
     name: str | None = _about(None, "the studies are NAME-OPTIMIZER (default: DATASET-MODEL)", max_length=200)
 
-    optimizer: list[str] = _about(["sgd-sa", "sgd-g2"], f"repeatable; of {', '.join(OPTIMIZERS)}", min_length=1)
+    optimizer: list[str] = _about(
+        ["sgd-sa", "sgd-g2"], f"repeatable; of {', '.join(OPTIMIZERS)}, or MODULE:CLASS", min_length=1
+    )
+    optimizers: dict[str, dict[str, Any]] = {}
     dataset: Source = _about("digits", f"{', '.join(NAMED_DATASETS)}, FILE.npz, an image folder, or FILE.py:FACTORY")
     data_dir: Path | None = _about(None, "a folder that already holds the named data set's files")
     image_size: int | None = _count(None, 1, 4096, "the side to which an image folder is scaled and cropped")
@@ -48,6 +53,7 @@ class Settings(BaseModel):
     epochs: int | None = _count(None, 1, 10_000, "epochs in a trial (default: 20 for digits, otherwise 10)")
     batch_size: int | None = _count(None, 1, 1_000_000, "(default: 32 for digits, otherwise 128)")
     augment: bool = _about(False, "crop and flip training images at random")
+    average: bool = _about(False, "validate and keep a running average of the weights")
     weight_decay: Any = _about(None, "L2 coefficient for every optimizer; a range in --config tunes it")
     safeguard: bool = _about(True, "SGD-G2's shortest probe; without it, the bare published rule")
     precision: Literal["auto", "float32", "bfloat16", "float64"] = _about("auto", "auto is chosen once, for good")
@@ -68,9 +74,10 @@ class Settings(BaseModel):
     lease_seconds: float = _about(60, "how long a silent worker keeps its trials", ge=1, le=86_400)
     checkpoint_seconds: float = _about(60, "the most work that a crash may lose", ge=0, le=86_400)
 
-    seeds: int = _count(10, 2, 1000, "fresh seeds for the verdict")
+    seeds: int = _count(10, 1, 1000, "fresh seeds for the test figures")
     top: int = _count(3, 1, 100, "how many of each study's best trials compete with its recommended setting")
     selection_seeds: int = _count(5, 1, 1000, "fresh seeds on which they compete")
+    reference: str | None = _about(None, "the optimizer to judge against (default: the best baseline)")
     untuned: bool = _about(True, "also run each optimizer's default settings")
 
     host: str = _about("127.0.0.1", "any but a loopback address needs STUDY_DASHBOARD_PASSWORD")
@@ -92,15 +99,19 @@ class Settings(BaseModel):
             return str(value) if isinstance(value, Path) else value
         return value
 
-    @field_validator("optimizer", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _optimizers(cls, value: Any) -> Any:
-        listed = value if isinstance(value, list | tuple) else [value]
-        names = [name.strip().lower() for entry in listed for name in str(entry).split(",")]
-        for name in names:
-            if name not in OPTIMIZERS:
-                raise ValueError(f"must be among {', '.join(OPTIMIZERS)}{suggest(name, OPTIMIZERS)}")
-        return list(dict.fromkeys(names))
+    def _optimizers(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A class that is given in place of a name gets one, and an entry in `optimizers`."""
+        if "optimizer" not in values or not isinstance(classes := values.get("optimizers", {}), dict):
+            return values
+        listed = values["optimizer"] if isinstance(values["optimizer"], list | tuple) else [values["optimizer"]]
+        given = [
+            one for entry in listed for one in ([entry] if callable(entry) else map(str.strip, str(entry).split(",")))
+        ]
+        found = {name_for(source): {"class": source} for source in given if is_code(source)}
+        names = [name_for(one) if is_code(one) else str(one).lower() for one in given]
+        return values | {"optimizer": list(dict.fromkeys(names)), "optimizers": classes | found}
 
     @field_validator("data_dir", "out")
     @classmethod
@@ -118,10 +129,19 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        known = [*OPTIMIZERS, *self.optimizers]
+        for name, table in self.optimizers.items():
+            checked_class(name, table)
+        for name in self.optimizer:
+            if name not in known:
+                raise InputError(
+                    f"--optimizer must be among {', '.join(known)}, or be module:Class "
+                    f"(got {name!r:.80}){suggest(name, known)}"
+                )
         for key in ("space", "enqueue"):
             for optimizer in getattr(self, key):
-                if optimizer not in OPTIMIZERS:
-                    raise InputError(f"{key}.{optimizer} is not an optimizer{suggest(optimizer, OPTIMIZERS)}")
+                if optimizer not in known:
+                    raise InputError(f"{key}.{optimizer} is not an optimizer{suggest(optimizer, known)}")
         for optimizer in (*self.space, *self.optimizer):
             self.space_of(optimizer)
         for optimizer, settings in self.enqueue.items():
@@ -135,8 +155,18 @@ class Settings(BaseModel):
     def study_name(self) -> str:
         return self.name or f"{label(self.dataset)}-{label(self.model)}"
 
+    @property
+    def launched(self) -> list[str]:
+        """Those named; or else the usual ones, and any that the user has defined."""
+        return self.optimizer if "optimizer" in self.model_fields_set else [*self.optimizer, *self.optimizers]
+
+    def entry_of(self, optimizer: str) -> Optimizer:
+        return OPTIMIZERS.get(optimizer) or outside(self.optimizers[optimizer]["class"])
+
     def space_of(self, optimizer: str) -> Space:
-        switches = {name: getattr(self, name) for name in OPTIMIZERS[optimizer].space.fixed}
+        if optimizer in self.optimizers:
+            return outside_space(optimizer, self.space.get(optimizer, {}), self.weight_decay)
+        switches = {name: getattr(self, name) for name in OPTIMIZERS[optimizer].switches}
         return configured_space(optimizer, self.space.get(optimizer, {}), self.weight_decay, switches)
 
     @classmethod
@@ -152,8 +182,8 @@ class Settings(BaseModel):
         key, *inner = map(str, first["loc"])
         if first["type"] == "extra_forbidden":
             raise InputError(f"{origin(key)} is not a setting{suggest(key, cls.model_fields)}")
-        if key == "space":
-            raise InputError(f"{origin('.'.join([key, *inner]))} must be a table, such as [space.sgd-sa]")
+        if key in ("space", "optimizers"):
+            raise InputError(f"{origin('.'.join([key, *inner]))} must be a table, such as [{key}.NAME]")
         if key == "enqueue":
             raise InputError(
                 f"{origin(key)} must hold up to 1,000 tables for each optimizer, such as [[enqueue.sgd-sa]]"

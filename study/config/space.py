@@ -4,26 +4,29 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from objectives.optimizers import schedules
 from objectives.optimizers.entry import MAX_RATES, Limit
-from objectives.optimizers.table import OPTIMIZERS
+from objectives.optimizers.table import OPTIMIZERS, entry_of
 from objectives.spaces import NamedSets, Range, Space, is_complement, other_form, readable, users_name
 from study.config.errors import InputError, suggest
 
 MAX_SETS = 100
 _POSITIVE = Limit(lambda v: 1e-30 <= v <= 1e30, "above 0 (from 1e-30 to 1e30)")
-_ANY = Limit(lambda v: True, "")
+ANY = Limit(lambda v: True, "")
 _NOT_NEGATIVE = Limit(lambda v: 0 <= v <= 1e30, "at least 0")
-_WEIGHT_DECAY = Range(1e-6, 1e-2)
+_SHARE_OF_STEPS = Limit(lambda v: 0 <= v < 1, "a share of all the steps, at least 0 and below 1")
+_WEIGHT_DECAY, _WARMUP = Range(1e-6, 1e-2), Range(0, 0.2, log=False)
 
 
 def configured_space(name: str, table: Mapping[str, Any], weight_decay: Any, switches: Mapping[str, bool]) -> Space:
-    optimizer = OPTIMIZERS[name]
-    starting, listed = optimizer.space.tuned | {"weight_decay": _WEIGHT_DECAY}, optimizer.listed
-    axes: dict[str, Any] = {**optimizer.space.tuned, **switches}
+    optimizer, listed = OPTIMIZERS[name], OPTIMIZERS[name].listed
+    starting = {"weight_decay": _WEIGHT_DECAY, **optimizer.optional, **optimizer.space.tuned}
+    axes: dict[str, Any] = {**optimizer.space.tuned, **optimizer.space.fixed, **switches}
     sampled = {users_name(name): name for name in starting}
-    known = [*sampled, *([listed.name] if listed else [])]
+    timing = schedules.KEYS if "lr" in starting else ()
+    known = [*sampled, *([listed.name] if listed else []), *timing]
     if weight_decay is not None:
-        axes["weight_decay"] = _axis("weight_decay", "weight_decay", weight_decay, _WEIGHT_DECAY, _NOT_NEGATIVE)
+        axes["weight_decay"] = checked_axis("weight_decay", "weight_decay", weight_decay, _WEIGHT_DECAY, _NOT_NEGATIVE)
     keys = {spelt: spelt.lower().replace("-", "_") for spelt in table}
     for spelt, key in keys.items():
         where = f"space.{name}.{spelt}"
@@ -34,11 +37,32 @@ def configured_space(name: str, table: Mapping[str, Any], weight_decay: Any, swi
                 raise InputError(f"{where} lists the rates themselves, so {clash[0]} cannot be given too")
             axes = {other: axis for other, axis in axes.items() if other not in listed.replaces}
             axes[key] = _rates(where, table[spelt])
-        else:
-            axes[sampled[key]] = _axis(where, sampled[key], table[spelt], starting[sampled[key]], _limit(name, key))
+        elif key not in timing:
+            axes[sampled[key]] = checked_axis(
+                where, sampled[key], table[spelt], starting[sampled[key]], _limit(name, key)
+            )
+    axes |= checked_timing(f"space.{name}", {key: table[spelt] for spelt, key in keys.items()}, can_decay=True)
+    if axes.get("schedule", schedules.STEP) != schedules.STEP:
+        if "decay" in keys.values():
+            raise InputError(f'space.{name}.decay belongs to schedule = "step", not to "{axes["schedule"]}"')
+        axes.pop("decay", None)
+    elif "decay" in starting:
+        axes.setdefault("decay", starting["decay"])
     tuned = {key: axis for key, axis in axes.items() if isinstance(axis, Range | NamedSets)}
     fixed = {key: value for key, value in axes.items() if key not in tuned and (key, value) != ("weight_decay", 0)}
     return Space(tuned, fixed)
+
+
+def checked_timing(where: str, table: Mapping[str, Any], can_decay: bool) -> dict[str, Any]:
+    timing, known = (
+        schedules.timing_of(table),
+        [name for name in schedules.SCHEDULES if can_decay or name != schedules.STEP],
+    )
+    if "schedule" in timing and timing["schedule"] not in known:
+        raise InputError(f"{where}.schedule must be one of {', '.join(known)} (got {timing['schedule']!r:.80})")
+    if "warmup" in timing:
+        timing["warmup"] = checked_axis(f"{where}.warmup", "warmup", timing["warmup"], _WARMUP, _SHARE_OF_STEPS)
+    return timing
 
 
 def checked_setting(name: str, space: Space, given: Mapping[str, Any], origin: str) -> dict[str, Any]:
@@ -59,7 +83,7 @@ def checked_setting(name: str, space: Space, given: Mapping[str, Any], origin: s
                 raise InputError(f"{where} must be one of {', '.join(axis.sets)} (got {value!r:.80})")
             setting[sampled[key]] = named[0]
             continue
-        number = _number(where, value, _ANY)
+        number = _number(where, value, ANY)
         _number(f"{origin}: {users_name(key)}", other_form(key, number), _limit(name, users_name(key)))
         number = number if key == sampled[key] else round(other_form(sampled[key], number), 15)
         if axis.log and number <= 0:
@@ -69,7 +93,8 @@ def checked_setting(name: str, space: Space, given: Mapping[str, Any], origin: s
 
 
 def _limit(name: str, key: str) -> Limit:
-    return {"weight_decay": _NOT_NEGATIVE, **OPTIMIZERS[name].limits}.get(key, _POSITIVE)
+    shared = {"weight_decay": _NOT_NEGATIVE, "warmup": _SHARE_OF_STEPS}
+    return {**shared, **entry_of(name).limits}.get(key, _POSITIVE if name in OPTIMIZERS else ANY)
 
 
 def _number(where: str, given: Any, limit: Limit) -> float:
@@ -84,7 +109,7 @@ def _number(where: str, given: Any, limit: Limit) -> float:
     return value
 
 
-def _axis(where: str, name: str, given: Any, start: Any, limit: Limit) -> Range | float:
+def checked_axis(where: str, name: str, given: Any, start: Any, limit: Limit) -> Range | float:
     def sampled(value: Any, place: str) -> float:
         number = _number(place, value, limit)
         if is_complement(name):

@@ -12,6 +12,7 @@ from objectives.spaces import readable
 from storage import blobs, schema
 from storage.database import Database
 from study.analysis import analyse
+from study.comparison.verdict import compared_setting
 from study.config.errors import InputError
 from study.config.settings import Settings
 from study.exporting.snippet import optimizer_code
@@ -23,11 +24,9 @@ from study.records.studies import OurStudy
 
 def export(settings: Settings, say: Callable[[str], None]) -> None:
     out, database = settings.out or Path("export"), connect(settings)
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out {out} is a file, not a folder")
     found = [study for study in find(database, settings.name, one_name_for=settings) if study.is_search]
     for stored in found:
-        _check_not_another_studys(out / stored.definition.optimizer, stored)
+        check_not_another_studys(out / stored.definition.optimizer, stored, "settings.json")
     for stored, study in zip(found, load(database, found), strict=True):
         folder = out / stored.definition.optimizer
         folder.mkdir(parents=True, exist_ok=True)
@@ -36,10 +35,13 @@ def export(settings: Settings, say: Callable[[str], None]) -> None:
         say(f"{stored.name}: wrote {', '.join(sorted(path.name for path in folder.iterdir()))} in {folder}")
 
 
-def _check_not_another_studys(folder: Path, study: OurStudy) -> None:
+def check_not_another_studys(folder: Path, study: OurStudy, index: str) -> None:
+    """`index` is the file in it that names its study."""
+    if folder.parent.is_file():
+        raise InputError(f"--out {folder.parent} is a file, not a folder")
     if folder.is_dir() and any(folder.iterdir()):
         try:
-            same = json.loads((folder / "settings.json").read_bytes())["uid"] == study.uid
+            same = json.loads((folder / index).read_bytes())["uid"] == study.uid
         except (OSError, ValueError, KeyError, TypeError):
             same = False
         if not same:
@@ -56,6 +58,7 @@ def _export_study(database: Database, stored: OurStudy, study: optuna.Study, fol
     has_weights = schema.has_our_tables(database)
     with database.reading() as connection:  # one view, so that the weights are those of the trial that is named
         best = read_progress(connection, stored).best
+        compared = compared_setting(connection, stored)
         # The best trial's, unless a stock tool added that one.
         trained = min(blobs.numbers(connection, stored, blobs.WEIGHTS), default=None) if has_weights else None
         weights = None if trained is None else blobs.read(connection, stored, blobs.WEIGHTS, trained)
@@ -63,6 +66,7 @@ def _export_study(database: Database, stored: OurStudy, study: optuna.Study, fol
         "best": best and asdict(best),
         "recommended": params
         and {"settings": readable(params), "hyperparameters": record.optimizer.hyperparameters(space, params)},
+        "chosen": None if compared is None else {"hyperparameters": compared},
     }
     about = {
         "study": stored.name,

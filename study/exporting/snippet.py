@@ -4,29 +4,55 @@ from collections.abc import Mapping
 from typing import Any
 
 from objectives.optimizers.entry import milestones
+from objectives.optimizers.schedules import timing_of
+from objectives.training import averaging
 from study.records.studies import StudyRecord
+
+_AVERAGE = f'''
+
+def averaged(model):
+    """Call its update_parameters(model) after every {averaging.EVERY}th step, and validate and keep this copy."""
+
+    def move(average, weights, updates):
+        share = {averaging.DECAY + 1} / (updates.item() + {averaging.DECAY + 1})
+        moves = average.is_floating_point() and average.isfinite().all()
+        return average.lerp(weights, share) if moves else weights
+
+    return AveragedModel(model, avg_fn=move, use_buffers=True)
+'''
 
 
 def optimizer_code(record: StudyRecord, options: Mapping[str, Mapping[str, Any]]) -> str:
     """Whatever comes from the database goes in as a literal."""
     snippet, definition = record.optimizer.snippet, record.definition
-    constants = [f"{kind.upper()} = {dict(values)!r}" for kind, values in options.items()]
+    imports, constants = [snippet.imports], [f"{kind.upper()} = {dict(values)!r}" for kind, values in options.items()]
+    arguments, body = [snippet.arguments], [f"optimizer = {snippet.construction}"]
     if "MILESTONES" in snippet.after_epoch:
         constants.append(f"MILESTONES = {list(milestones(definition.epochs))}")
-    listed = "\n".join(constants)
+    if definition.optimizer_class:
+        constants.append(f"CLASS = {record.sources.optimizer or definition.optimizer_class!r}")
+    else:
+        arguments.append("weight_decay=0.0")
+    if any(map(timing_of, options.values())):
+        imports.append("from objectives.optimizers.schedules import follow_schedule")
+        constants.append(f"STEPS = {definition.epochs * (record.training_examples // definition.batch_size)}")
+        arguments.insert(0 if definition.optimizer_class else 1, 'schedule="step", warmup=0.0')
+        body.append("follow_schedule(optimizer, STEPS, schedule, warmup)")
+    if definition.average:
+        imports.insert(0, "from torch.optim.swa_utils import AveragedModel")
+    first, given = ("model", "model") if snippet.takes_model else ("parameters", "model.parameters()")
+    head, steps = "\n".join([*imports, "", *constants]), "\n    ".join(body)
     return f'''"""Tuned for {definition.epochs} epochs with batches of {definition.batch_size}.
 
-optimizer, end_epoch = build(model.parameters(), **BEST)
+optimizer, end_epoch = build({given}, **{"CHOSEN" if "chosen" in options else "BEST"})
 
 Call optimizer.step(closure) for each batch, and end_epoch() after each epoch.
 """
 
-{snippet.imports}
-
-{listed}
+{head}
 
 
-def build(parameters, {snippet.arguments}, weight_decay=0.0):
-    optimizer = {snippet.construction}
+def build({", ".join([first, *arguments])}):
+    {steps}
     return optimizer, {snippet.after_epoch}
-'''
+{_AVERAGE if definition.average else ""}'''

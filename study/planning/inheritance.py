@@ -1,19 +1,20 @@
-"""`compare` takes its task from the stored studies, so that it needs no flags."""
+"""`compare` and `retrain` take their task from the stored studies, so that they need no flags."""
 
-from dataclasses import replace
+import re
 from typing import Any
 
 from objectives.factories import is_code
-from objectives.optimizers.table import OPTIMIZERS
-from objectives.spaces import Space
+from objectives.optimizers.table import OPTIMIZERS, entry_of
+from objectives.spaces import Range, Space
 from storage.database import Database
-from study.config.errors import InputError
+from study.config.errors import InputError, suggest
 from study.config.settings import Settings
 from study.records.finding import all_studies, find
 from study.records.progress import read_progress
 from study.records.studies import OWN_CODE, OurStudy, ours
 
-_DEFINED = ("width", "metric", "epochs", "batch_size", "augment", "precision", "seed")
+_DEFINED = ("width", "metric", "epochs", "batch_size", "augment", "average", "precision", "seed")
+_TORCHS_OWN = re.compile(r"torch\.optim:[A-Z]\w*", re.ASCII)
 
 
 def searches_to_compare(database: Database, settings: Settings) -> list[OurStudy]:
@@ -26,49 +27,77 @@ def searches_to_compare(database: Database, settings: Settings) -> list[OurStudy
 
 
 def inherit(database: Database, settings: Settings, searches: list[OurStudy]) -> Settings:
-    """What the user gave still stands, and is checked against the studies as in any launch."""
-    given = {key: getattr(settings, key) for key in settings.model_fields_set}
-    optimizers = given.get("optimizer") or [study.definition.optimizer for study in searches]
-    if "optimizer" not in given or not any(OPTIMIZERS[optimizer].baseline for optimizer in optimizers):
+    """For `compare`. What the user gave still stands, and is checked against the studies as in any launch."""
+    given, reference = _given(settings), settings.reference
+    optimizers = given.get("optimizer") or [*(study.definition.optimizer for study in searches), *settings.optimizers]
+    if "optimizer" not in given or not (reference or any(entry_of(optimizer).baseline for optimizer in optimizers)):
         optimizers = [*optimizers, *(optimizer for optimizer, method in OPTIMIZERS.items() if method.baseline)]
-    if len(set(optimizers)) < 2:
-        raise InputError("a comparison needs at least two optimizers")
+    if reference and reference not in (known := [*OPTIMIZERS, *optimizers]):
+        raise InputError(f"--reference {reference} is not an optimizer{suggest(reference, known)}")
+    optimizers = list(dict.fromkeys([*optimizers, *filter(None, [reference])]))
+    if len(optimizers) < 2 or settings.seeds < 2:
+        raise InputError("a comparison needs at least two optimizers, and --seeds of 2 or more")
     if not searches:
         return Settings.checked(given | {"optimizer": optimizers})
+    compared = [study for study in searches if study.definition.optimizer in optimizers]
+    # Never below what a study has already had, or the budgets would differ.
+    asked = given.get("n_trials") or max(study.record.budget.n_trials for study in compared or searches)
+    with database.reading() as connection:
+        budget = max(asked, *(read_progress(connection, study).finished for study in compared or searches))
+    return with_stored_task(settings, searches, optimizer=optimizers, n_trials=budget)
+
+
+def _given(settings: Settings) -> dict[str, Any]:
+    return {key: getattr(settings, key) for key in settings.model_fields_set}
+
+
+def with_stored_task(settings: Settings, searches: list[OurStudy], **chosen: Any) -> Settings:
+    """`chosen` holds the optimizers, and overrides all else."""
+    given, classes = _given(settings), dict(settings.optimizers)
+    for study in searches:
+        name, source = study.definition.optimizer, study.record.sources.optimizer
+        if study.definition.optimizer_class and name in chosen["optimizer"] and name not in classes:
+            if not _TORCHS_OWN.fullmatch(source or ""):
+                raise InputError(
+                    f"{study.name} uses an outside optimizer, and code is never run from a database. "
+                    "Give the --config or the --optimizer that it was launched with."
+                )
+            classes[name] = {"class": source}
     record = searches[0].record
     stored: dict[str, Any] = {key: getattr(record.definition, key) for key in _DEFINED}
     for key, source in record.sources:
-        if key in given or (key == "data_dir" and "dataset" in given and given["dataset"] != record.sources.dataset):
+        if key in (*given, "optimizer") or (
+            key == "data_dir" and "dataset" in given and given["dataset"] != record.sources.dataset
+        ):
             continue
         if key in ("dataset", "model", "loss") and source and (source == OWN_CODE or is_code(source)):
             raise InputError(
                 f"the studies use your own {key}, and code is never run from a database. Give --{key} or --config."
             )
         stored[key] = source
-    compared = [study for study in searches if study.definition.optimizer in optimizers] or searches
-    # Never below what a study has already had, or the budgets would differ.
-    asked = given.get("n_trials") or max(study.record.budget.n_trials for study in compared)
-    with database.reading() as connection:
-        budget = max(asked, *(read_progress(connection, study).finished for study in compared))
-    chosen = {"name": searches[0].short_name, "optimizer": optimizers, "n_trials": budget}
-    return Settings.checked(stored | given | chosen)
+    return Settings.checked(stored | given | {"name": searches[0].short_name, "optimizers": classes} | chosen)
 
 
 def spaces_to_compare(settings: Settings, searches: list[OurStudy]) -> dict[str, Space]:
     stored = {study.definition.optimizer: study.space for study in searches}
-    switches = {name for optimizer in OPTIMIZERS.values() for name in optimizer.space.fixed}
+    switches = {name for optimizer in OPTIMIZERS.values() for name in optimizer.switches}
     restated = {"weight_decay", *switches} & settings.model_fields_set
-    spaces = {}
-    for optimizer in settings.optimizer:
-        space = settings.space_of(optimizer)
-        if optimizer in stored and optimizer not in settings.space and not restated:
-            space = stored[optimizer]
-        elif optimizer not in stored and stored and settings.weight_decay is None and optimizer not in settings.space:
-            # A new baseline gets the weight decay that its rivals had.
-            rival = next(iter(stored.values()))
-            tuned, fixed = (
-                {k: v for k, v in part.items() if k == "weight_decay"} for part in (rival.tuned, rival.fixed)
-            )
-            space = replace(space, tuned=space.tuned | tuned, fixed=space.fixed | fixed)
-        spaces[optimizer] = space
-    return spaces
+    # A new baseline gets the weight decay that its rivals had.
+    shared = settings.weight_decay if settings.weight_decay is not None else _shared_weight_decay(searches)
+    inheriting = settings.model_copy(update={"weight_decay": shared})
+
+    def space_of(optimizer: str) -> Space:
+        if optimizer not in stored:
+            return inheriting.space_of(optimizer)
+        return settings.space_of(optimizer) if optimizer in settings.space or restated else stored[optimizer]
+
+    return {optimizer: space_of(optimizer) for optimizer in settings.optimizer}
+
+
+def _shared_weight_decay(searches: list[OurStudy]) -> Any:
+    """As a user would write it. One that an optimizer has of its own is of another kind."""
+    for study in searches:
+        if not study.definition.optimizer_class and "weight_decay" not in study.record.optimizer.space.tuned:
+            found = (study.space.tuned | study.space.fixed).get("weight_decay")
+            return {"low": found.low, "high": found.high, "log": found.log} if isinstance(found, Range) else found
+    return None

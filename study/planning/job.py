@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from objectives.data import Data
+from objectives.optimizers.entry import Optimizer
 from objectives.training.strategy import Strategy
 from objectives.training.task import Task
 from storage.database import Database
@@ -33,6 +34,7 @@ class Schedule(TrialSource[TrialRecord], Protocol):
 @dataclass(frozen=True)
 class StudyJob:
     study: OurStudy
+    optimizer: Optimizer
     schedule: Schedule
     strategy: Strategy
 

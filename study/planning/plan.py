@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from objectives.data import Data, load_data
+from objectives.errors import TaskError, describe
 from objectives.factories import Source, is_code, label
 from objectives.metrics import METRICS
 from objectives.models import ModelSpec, is_torchvision
-from objectives.optimizers.table import OPTIMIZERS
 from objectives.spaces import Space
 from objectives.training import strategy
 from objectives.training.gpus import check_bfloat16
@@ -21,11 +21,12 @@ from objectives.training.hardware import find_devices, threads_for, usable_cores
 from objectives.training.packed.check import why_not_packed
 from objectives.training.probe import probe, runs_in_bfloat16
 from objectives.training.task import Task, Traits
+from objectives.training.trainer import train_briefly
 from storage.database import Database
 from study.config.errors import InputError
 from study.config.settings import NAMED_DATASETS, USUAL_SCHEDULE, Settings
-from study.planning.job import Job, Placement, StudyJob
-from study.records.studies import OWN_CODE, Definition, Inputs, Sources, StudyRecord
+from study.planning.job import Job, Placement, Schedule, StudyJob
+from study.records.studies import OWN_CODE, Definition, Inputs, OurStudy, Sources, StudyRecord
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,14 @@ class Plan:
     def workers(self) -> int:
         return self.settings.workers or (usable_cores() if self.devices == ["cpu"] else len(self.devices))
 
-    def definition(self, optimizer: str) -> Definition:
+    def definition(self, optimizer: str, stored_class: str = "") -> Definition:
+        """`stored_class` stands for an outside optimizer that these settings do not define."""
         settings, task = self.settings, self.task
         return Definition(
             optimizer=optimizer,
+            optimizer_class=label(settings.optimizers[optimizer]["class"])
+            if optimizer in settings.optimizers
+            else stored_class,
             dataset=label(settings.dataset),
             data=self.data.fingerprint,
             model=label(settings.model),
@@ -56,6 +61,7 @@ class Plan:
             epochs=task.epochs,
             batch_size=task.batch_size,
             augment=task.augment,
+            average=task.average,
             precision=task.precision,
             seed=settings.seed,
         )
@@ -74,6 +80,8 @@ class Plan:
             image_size=settings.image_size,
             model=named(settings.model),
             loss=named(settings.loss),
+            # For the export. Only torch's own classes are ever imported from here.
+            optimizer=source if isinstance(source := settings.entry_of(optimizer).source, str) else None,
         )
         mean, std = (None if t is None else t.flatten().tolist() for t in (data.mean, data.std))
         versions = {package: importlib.metadata.version(package) for package in ("torch", "optuna", "numpy")}
@@ -82,16 +90,37 @@ class Plan:
             space=space,
             sources=sources,
             inputs=Inputs(shape=list(data.shape), mean=mean, std=std, class_names=data.class_names),
+            training_examples=len(data.train.y),
             versions={"python": platform.python_version(), **versions},
         )
 
     def strategy(self, optimizer: str, trials: int, example: dict[str, Any]) -> strategy.Strategy:
         """For a study of `trials`. Not for those left: a relaunch must choose alike, to give the same results."""
-        all_trials = trials * len(self.settings.optimizer)
-        work = strategy.Work(trials, all_trials, len(self.data.train.y), OPTIMIZERS[optimizer].passes, self.workers)
+        all_trials = trials * len(self.settings.launched)
+        if (entry := self.settings.entry_of(optimizer)).source:
+            return strategy.Strategy(False, reason="for outside optimizers")
+        work = strategy.Work(trials, all_trials, len(self.data.train.y), entry.passes, self.workers)
         wish = {"auto": None, "on": True, "off": False}[self.settings.compile]
         check = partial(why_not_packed, self.task, self.data, optimizer, example)
         return strategy.choose(self.task, work, self.devices, self.settings.pack, wish, check)
+
+    def study_job(self, study: OurStudy, schedule: Schedule, trials: int) -> StudyJob:
+        name = study.definition.optimizer
+        return StudyJob(study, self.settings.entry_of(name), schedule, self.strategy(name, trials, schedule.example()))
+
+    def try_optimizer(self, name: str, space: Space) -> None:
+        """One step of an outside optimizer, so that it is refused before any trial exists."""
+        if (entry := self.settings.entry_of(name)).source:
+            example = entry.hyperparameters(space, space.at([0.5] * len(space.tuned)))
+            try:
+                train_briefly(self.task, self.data, entry.rule, example)
+            except TaskError:
+                raise
+            except Exception as error:
+                raise TaskError(
+                    f"the optimizer {name} fails with {describe(error)}. Its arguments go in [space.{name}]; to group "
+                    "the parameters, give a function whose first argument is named model."
+                ) from error
 
     def job(self, database: Database, study_jobs: list[StudyJob], trials: int) -> Job:
         count, devices = min(self.workers, trials), self.devices
@@ -142,5 +171,6 @@ def make_plan(settings: Settings, stored: Definition | None, test: bool = False)
         METRICS[settings.metric],
         precision,
         settings.augment,
+        settings.average,
     )
     return Plan(settings, task, data, devices)

@@ -8,11 +8,11 @@ import sqlalchemy as sa
 from objectives.spaces import Space
 from storage import leases, schema, trials
 from storage.database import Database
-from storage.studies import LOCK, tidy
+from storage.studies import LOCK, StoredStudy, tidy
 from study.config.errors import InputError
 from study.config.settings import Settings
 from study.planning.agreement import check_definition, check_space
-from study.planning.job import Job, StudyJob
+from study.planning.job import Job
 from study.planning.plan import Plan
 from study.records import studies
 from study.records.finding import all_studies
@@ -35,31 +35,37 @@ class OpenStudy:
         return self.study.definition.optimizer
 
 
+def _measuring_alike(found: list[StoredStudy], name: str) -> list[OurStudy]:
+    return [study for study in ours(found, name) if not study.is_retraining]
+
+
 def stored_definition(database: Database, name: str, notice: Notice) -> Definition | None:
     """Reaches the database, waiting for one that is not up yet, but creates nothing."""
-    siblings = ours(database.patiently(lambda: all_studies(database), notice), name)
+    siblings = _measuring_alike(database.patiently(lambda: all_studies(database), notice), name)
     return siblings[0].definition if siblings else None
 
 
 def open_studies(database: Database, plan: Plan, spaces: Mapping[str, Space], notice: Notice) -> list[OpenStudy]:
     """All or nothing: a launch that is refused changes no study."""
 
+    for optimizer, space in spaces.items():
+        plan.try_optimizer(optimizer, space)
+
     def attempt() -> list[OpenStudy]:
         schema.create(database)
         with database.writing(lock=LOCK) as connection:
             tidy(connection, ours(read_studies(connection)))
             _check_one_machine(database, connection)
-            for sibling in ours(read_studies(connection), plan.settings.study_name):
-                check_definition(sibling.name, sibling.definition, plan.definition(sibling.definition.optimizer))
+            for sibling in _measuring_alike(read_studies(connection), plan.settings.study_name):
+                wanted = plan.definition(sibling.definition.optimizer, sibling.definition.optimizer_class)
+                check_definition(sibling.name, sibling.definition, wanted)
             return [_open(connection, plan, optimizer, space) for optimizer, space in spaces.items()]
 
     return database.patiently(attempt, notice)
 
 
 def search_job(database: Database, plan: Plan, opened: list[OpenStudy]) -> Job:
-    study_jobs = [
-        StudyJob(o.study, o.search, plan.strategy(o.optimizer, o.search.n_trials, o.search.example())) for o in opened
-    ]
+    study_jobs = [plan.study_job(each.study, each.search, each.search.n_trials) for each in opened]
     return plan.job(database, study_jobs, sum(o.left for o in opened))
 
 

@@ -2,20 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import sqlalchemy as sa
-from pydantic import AfterValidator, ValidationError
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from objectives.metrics import METRICS, Metric
 from objectives.optimizers.entry import Optimizer
-from objectives.optimizers.table import OPTIMIZERS
+from objectives.optimizers.table import OPTIMIZERS, entry_of
 from objectives.spaces import Space
 from storage import studies
 from storage.studies import StoredStudy
+from study.config.outside import NAME
 from study.records.record import Record
 
-RERUNS = "-reruns"
+RERUNS, RETRAINING = "-reruns", "-retrain-{epochs}"
 OWN_CODE = "your own code"
 
 
@@ -31,7 +32,8 @@ def _among(known: Mapping[str, object]) -> AfterValidator:
 class Definition(Record):
     """Every setting that changes a trial's value."""
 
-    optimizer: Annotated[str, _among(OPTIMIZERS)]
+    optimizer: Annotated[str, Field(pattern=f"^{NAME.pattern}$")]
+    optimizer_class: str = ""  # the name of an outside one
     dataset: str = ""
     data: str = ""  # a digest of the training and validation splits
     model: str = ""
@@ -45,8 +47,15 @@ class Definition(Record):
     epochs: int
     batch_size: int = 0
     augment: bool = False
+    average: bool = False
     precision: str = ""
     seed: int = 0
+
+    @model_validator(mode="after")
+    def _known(self) -> Self:
+        if not (self.optimizer_class or self.optimizer in OPTIMIZERS):
+            raise ValueError(self.optimizer)
+        return self
 
 
 class Budget(Record):
@@ -70,6 +79,7 @@ class Sources(Record):
     image_size: int | None = None
     model: str | None = None
     loss: str | None = None
+    optimizer: str | None = None
 
 
 class Inputs(Record):
@@ -123,7 +133,8 @@ class Comparison(Record):
     budget: int
     seeds: int
     test_examples: int
-    reference: str  # the baseline that did best on validation, on the selection's seeds
+    reference: str  # the user's choice, or the baseline that did best on validation, on the selection's seeds
+    reference_given: bool = False
     choices: dict[str, Choice]
 
 
@@ -135,6 +146,7 @@ class StudyRecord(Record):
     budget: Budget = Budget()
     sources: Sources = Sources()
     inputs: Inputs = Inputs()
+    training_examples: int = 0
     versions: dict[str, str] = {}
     recommendation: Recommendation | None = None
     analysed_trials: int = 0
@@ -149,7 +161,7 @@ class StudyRecord(Record):
 
     @property
     def optimizer(self) -> Optimizer:
-        return OPTIMIZERS[self.definition.optimizer]
+        return entry_of(self.definition.optimizer)
 
 
 def read_record(attributes: Mapping[str, Any]) -> StudyRecord | None:
@@ -173,13 +185,19 @@ class OurStudy(StoredStudy):
         return self.record.space is not None
 
     @property
+    def is_retraining(self) -> bool:
+        """Such a study has its own number of epochs."""
+        return not (self.is_search or self.name.endswith(RERUNS))
+
+    @property
     def space(self) -> Space:
         return self.record.space or Space({})
 
     @property
     def short_name(self) -> str:
         """The `--name` that it goes by."""
-        return self.name.removesuffix("" if self.is_search else RERUNS).removesuffix(f"-{self.definition.optimizer}")
+        kind = RETRAINING.format(epochs=self.definition.epochs) if self.is_retraining else RERUNS
+        return self.name.removesuffix("" if self.is_search else kind).removesuffix(f"-{self.definition.optimizer}")
 
 
 def recognise(study: StoredStudy) -> StoredStudy:

@@ -12,6 +12,7 @@ from study.records.record import Record
 
 SURVEY, SEARCH, CONFIRM, ENQUEUED = "survey", "search", "confirm", "enqueued"
 SELECTION, VERDICT = "selection", "verdict"  # the phases of a comparison's reruns
+RETRAIN = "retrain"
 
 
 class TrialRecord(Record):

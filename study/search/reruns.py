@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from objectives.cache import digest
-from study.records.trials import SELECTION, VERDICT, Trial, TrialRecord, is_in_hand, new_trial
+from study.records.trials import RETRAIN, SELECTION, VERDICT, Trial, TrialRecord, is_in_hand, new_trial
 
-_STREAMS = {SELECTION: 1, VERDICT: 2}  # a search's seeds are in stream 0
+_STREAMS = {SELECTION: 1, VERDICT: 2, RETRAIN: 3}  # a search's seeds are in stream 0
 
 
 def rerun_key(stage: str, hyperparameters: Mapping[str, Any], repeat: int) -> str:

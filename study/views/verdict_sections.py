@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from objectives.metrics import METRICS, Metric
+from study.analysis.findings import AVERAGED
 from study.comparison.statistics import LEVEL, Interval, expected_best, mean_interval
 from study.comparison.verdict import Entry, Verdict
 from study.views.page import Section
@@ -18,7 +19,7 @@ def verdict_sections(verdict: Verdict) -> list[Section]:
     return [_scores(verdict), _choices(verdict), _curves(verdict), _budgets(verdict)]
 
 
-def _show(interval: Interval, metric: Metric | None = None, signed: bool = False) -> str:
+def show_interval(interval: Interval, metric: Metric | None = None, signed: bool = False) -> str:
     scale, digits = (100, 2) if metric and metric.is_share else (1, 4)
     return f"{scale * interval.mean:{'+' if signed else ''}.{digits}f} ± {scale * interval.half_width:.{digits}f}"
 
@@ -35,16 +36,19 @@ def _scores(verdict: Verdict) -> Section:
     for entry in verdict.entries:
         row = [entry.label]
         for metric in METRICS.values():
-            difference = _show(verdict.difference(entry, metric), metric, True) if entry in rivals else ""
-            row += [_show(verdict.level(entry, metric), metric), difference]
+            difference = show_interval(verdict.difference(entry, metric), metric, True) if entry in rivals else ""
+            row += [show_interval(verdict.level(entry, metric), metric), difference]
         table.append([*row, f"{sum(run.record.diverged for run in entry.runs)} of {len(entry.runs)}"])
+    given = verdict.comparison.reference_given
     method = (
         f"Each optimizer had {plural(verdict.comparison.budget, 'trial')}, "
-        f"and {verdict.reference} was the best baseline on validation. "
+        f"and {verdict.reference} {'is the reference' if given else 'was the best baseline on validation'}. "
         f"Intervals are {_CONFIDENCE}, over {len(verdict.entries[0].runs)} fresh seeds. "
         f"Differences are paired by seed, and corrected for {verdict.comparisons} comparisons. "
         f"They hold for these {verdict.comparison.test_examples:,} test examples."
     )
+    if verdict.definition.average:
+        method += f" {AVERAGED}"
     if capped := sum(run.record.capped for entry in verdict.entries for run in entry.runs):
         method += f" Where a diverged run has no usable figure, that of guessing stands in ({plural(capped, 'run')})."
     figures = {"comparison-1-differences": _differences_figure(verdict, rivals)}
@@ -87,7 +91,7 @@ def _choices(verdict: Verdict) -> Section:
             mean_interval([run.value or 0 for run in entry.runs]),
         )
         luck = (confirmed.mean - found) * metric.sign
-        figures = [f"{found:.4f}", _show(confirmed), f"{luck:+.4f}"]
+        figures = [f"{found:.4f}", show_interval(confirmed), f"{luck:+.4f}"]
         table.append([entry.optimizer, entry.origin, *figures])
     chosen = [f"{entry.optimizer}: {show_settings(entry.hyperparameters)}" for entry in verdict.tuned]
     note = f"Validation {metric.name}. The best of many trials is partly the luckiest seed."

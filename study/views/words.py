@@ -36,6 +36,7 @@ def show_answer(study: OurStudy, progress: Progress) -> list[str]:
     if (found := record.recommendation) and (expected := found.expected):
         value, low, high = map(record.metric.show, (expected.value, expected.low, expected.high))
         basis = f"measured on {expected.runs} fresh seeds" if expected.runs else "predicted, not measured"
+        basis += ", with averaged weights" if record.definition.average else ""
         age = "" if found.trials == progress.finished else f" (from the first {found.trials} trials)"
         lines.append(f"Recommended{age}: {_setting(study, found.settings, found.hyperparameters)}")
         lines.append(f"  {record.metric.label} {value} (90% interval {low} to {high}), {basis}")

@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing import forkserver, resource_tracker
 from pathlib import Path
 
@@ -16,13 +18,29 @@ def start_method() -> str:
     """macOS's libraries do not survive any fork."""
     if sys.platform != "linux":
         return "spawn"
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or those imports start CUDA, just to ask whether it is there
-    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # it logs every allocation that fails, which we handle
+    environment = {
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # or those imports start CUDA, just to ask whether it is there
+        "TORCH_CPP_LOG_LEVEL": os.environ.get("TORCH_CPP_LOG_LEVEL", "ERROR"),  # it logs each allocation that fails
+        # The modules that the launcher found, and not a folder of the same name beside the user's files.
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "PYTHONSAFEPATH": "1",
+    }
     multiprocessing.set_forkserver_preload(_MODULES)
     resource_tracker.ensure_running()  # starting it would release the signals
-    with signals_held():
+    with signals_held(), _environment_with(environment):
         forkserver.ensure_running()
     return "forkserver"
+
+
+@contextmanager
+def _environment_with(changes: dict[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def start_early() -> None:

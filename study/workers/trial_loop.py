@@ -22,7 +22,7 @@ from objectives.training.trainer import Trainer, give_way, make_trainer
 from storage.errors import Damaged, StorageError, Unavailable
 from storage.trial_queue import Results, TrialQueue
 from study.planning.job import Job, Placement, StudyJob
-from study.records.trials import VERDICT, Ending, Trial, TrialRecord
+from study.records.trials import RETRAIN, VERDICT, Ending, Trial, TrialRecord
 from study.workers.errors import LaunchError
 from study.workers.packing import settle
 from study.workers.stopping import Stop
@@ -59,7 +59,7 @@ class TrialLoop:
         self.job, self.study_job, self.queue, self.data = job, study_job, queue, data
         self.device, self.sharing = torch.device(placement.device), placement.sharing
         self.stop, self.listener, self.notice = stop, listener, listener.notice
-        self.strategy, self.rule = study_job.strategy, study_job.study.record.optimizer.rule
+        self.strategy, self.rule = study_job.strategy, study_job.optimizer.rule
         self.trainer: Trainer | None = None
         self.held: dict[int, ActiveTrial] = {}
         self.results: Results[TrialRecord] = Results()
@@ -201,8 +201,10 @@ class TrialLoop:
                     self._end(number, Ending("PRUNED", run.value, _record(run)))
                 continue
             tested = {}
-            if held.trial.record.phase == VERDICT:
+            if held.trial.record.phase in (VERDICT, RETRAIN):
                 tested = self._test(run)
+            if held.trial.record.phase == RETRAIN and run.best:
+                self.results.final_weights[number] = self._weights_file(run)
             elif not held.trial.record.rerun and run.best and self._may_be_the_best(run):
                 self.results.weights[number] = self._weights_file(run)
             self._end(number, Ending("COMPLETE", run.value, _record(run, **tested)))

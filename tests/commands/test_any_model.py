@@ -28,6 +28,8 @@ lr = [0.01, 0.2]
 lr = [0.01, 0.1]
 [space.adam]
 lr = [0.001, 0.02]
+[space.adamw]
+lr = [0.001, 0.02]
 [space.random-rate]
 lr_max = [0.05, 0.2]
 """
@@ -62,7 +64,7 @@ def test_launches_of_models_from_the_zoo_equal_a_hand_written_loop(command, sqli
             )
             found = [attrs["curves"][curve] for curve in ("train_loss", "val_loss", "val_accuracy")]
             # Adam magnifies a gradient that is rounding alone, such as that of a bias before BatchNorm.
-            tolerance = 1e-4 if optimizer == "adam" else 2e-6
+            tolerance = 1e-4 if optimizer in ("adam", "adamw") else 2e-6
             np.testing.assert_allclose(np.transpose(found), list(loop.train(256)), rtol=tolerance)
 
     check()

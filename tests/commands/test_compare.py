@@ -69,9 +69,9 @@ def test_the_expected_best_is_the_mean_over_all_subsets(values, budget, minimize
 def test_compare_tunes_alike_chooses_on_validation_and_trains_nothing_twice(command, url, tmp_path):
     command("launch", "--storage", url, "--n-trials", 14, *TASK)
     first = command("compare", "--storage", url, *FEW).out
-    assert "42 trials of tuning" in first and "sgd-g2 against" in first and "adam, untuned" in first
+    assert "56 trials of tuning" in first and "sgd-g2 against" in first and "adam, untuned" in first
     seeds = set()
-    for optimizer in ("sgd-sa", "sgd-g2", "sgd", "momentum", "adam"):
+    for optimizer in ("sgd-sa", "sgd-g2", "sgd", "momentum", "adam", "adamw"):
         search, reruns = (load(url, f"digits-mlp-{optimizer}{end}") for end in ("", "-reruns"))
         assert len(search.trials) == 14 and search.trials[0].user_attrs["hyperparameters"]["weight_decay"] == 0.001
         runs = [(trial.value, trial.user_attrs) for trial in search.trials + reruns.trials]

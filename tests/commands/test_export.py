@@ -66,10 +66,11 @@ def test_the_exported_optimizer_trains_as_the_rule_does(optimizer):
         return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 8), torch.nn.Tanh(), torch.nn.Linear(8, 10))
 
     # One rate and a cold start, so that the optimizer's own draws decide nothing.
-    settings = SETTINGS[optimizer] | {"weight_decay": 0.01} | OPTIMIZERS[optimizer].space.fixed
+    settings = SETTINGS[optimizer] | {"weight_decay": 0.01} | dict.fromkeys(OPTIMIZERS[optimizer].switches, True)
     settings |= {"learning_rates": [0.2]} if "learning_rates" in settings else {}
     settings |= {"t0": 1e-20} if "t0" in settings else {}
-    exec(optimizer_code(make_record(optimizer=optimizer, epochs=4), {"best": settings}), code := {})
+    record = make_record(optimizer=optimizer, epochs=4, batch_size=256).model_copy(update={"training_examples": 1077})
+    exec(optimizer_code(record, {"best": settings}), code := {})
     by_hand, exported = (zoo.HandLoop(build, digits(), optimizer, settings, (1,), 4) for _ in range(2))
     built, end_epoch = code["build"](exported.model.parameters(), **code["BEST"])
 

@@ -24,6 +24,7 @@ SETTINGS = {
     "sgd": {"lr": 0.1, "decay": 0.5},
     "momentum": {"lr": 0.03, "momentum": 0.8, "decay": 0.5},
     "adam": {"lr": 0.003, "beta1": 0.8, "decay": 0.5},
+    "adamw": {"lr": 0.003, "beta1": 0.8, "beta2": 0.95, "eps": 1e-6, "schedule": "cosine", "warmup": 0.2},
     "random-rate": {"learning_rates": [0.05, 0.2]},
 }
 PLAIN = None  # in place of a pack's width

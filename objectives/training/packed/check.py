@@ -13,6 +13,7 @@ from torch import Tensor
 from objectives import cache
 from objectives.data import Data
 from objectives.errors import describe
+from objectives.optimizers.schedules import rule_arguments
 from objectives.optimizers.table import OPTIMIZERS
 from objectives.training.packed.compiler import own_source
 from objectives.training.packed.dropout import key_dropout
@@ -42,7 +43,7 @@ def why_not_packed(
     if not task.builtin:
         return check()
     # Our own code gives the same answer every time, and finding it takes longer than many trials.
-    key = (task.model_spec, task.augment, optimizer, hyperparameters, stacked, data.fingerprint)
+    key = (task.model_spec, task.augment, task.average, optimizer, hyperparameters, stacked, data.fingerprint)
     path = cache.folder("checks") / f"{cache.digest(key, own_source(), torch.__version__)}.txt"
     cache.made_once(path, lambda new: new.write_text(check() or "", encoding="utf-8"))
     return path.read_text(encoding="utf-8") or None
@@ -86,7 +87,7 @@ def train_plainly(setup: Setup, start: Snapshot | None = None) -> tuple[Snapshot
     trainer = _KeyedReference(setup.task, setup.data, setup.device)
     if start is None:
         model = perturb(trainer.build(_SEEDS[0]))
-        start = take_snapshot(model, setup.rule.build(model, **setup.example))
+        start = take_snapshot(model, setup.rule.build(model, **rule_arguments(setup.example)))
     trainer.admit(run := Run(setup.task, setup.rule, _SEEDS[0], dict(setup.example), state=start))
     trainer.train_epoch()
     trainer.record_epoch()

@@ -12,7 +12,7 @@ from objectives.training.packed.dropout import key_dropout
 from objectives.training.runner import ModelRunner
 from objectives.training.snapshot import Snapshot, state_of
 
-BUFFER = "buffer/"
+BUFFER, AVERAGE = "buffer/", "average/"
 OUTCOME = ("weights", BUFFER)  # the keys of a trial's state that make up its model
 
 
@@ -46,6 +46,10 @@ class Network:
 
     def state_from(self, model: State) -> State:
         return {"weights": self.flatten(model), **{BUFFER + name: model[name] for name in self.buffers}}
+
+    def by_name(self, state: State) -> State:
+        buffers = {name.removeprefix(BUFFER): value for name, value in buffers_of(state).items()}
+        return self.unflatten(state["weights"]) | buffers
 
     def initial_state(self, seed: int) -> State:
         model = self.runner.build(seed)
@@ -86,12 +90,11 @@ class FlatState:
 
     def without_optimizer(self) -> "FlatState":
         # Clones, since views would keep the whole pack's state alive.
-        outcome = {name: value.clone() for name, value in self.tensors.items() if name.startswith(OUTCOME)}
+        outcome = {name: value.clone() for name, value in validated(self.tensors).items()}
         return FlatState(self.network, self.rule, outcome)
 
     def snapshot(self) -> Snapshot:
         network, flat = self.network, self.tensors
-        buffers = {name.removeprefix(BUFFER): value for name, value in buffers_of(flat).items()}
         group = {key: flat[name].item() for name, key in self.rule.in_group.items() if name in flat}
         moments: dict[str, State] = {}
         for name, key in self.rule.per_parameter.items():
@@ -99,13 +102,16 @@ class FlatState:
                 pieces = network.unflatten(flat[name]) if flat[name].ndim else dict.fromkeys(network.shapes, flat[name])
                 for parameter, piece in pieces.items():
                     moments.setdefault(parameter, {})[key] = piece
-        model = network.constants | network.unflatten(flat["weights"]) | buffers
-        return Snapshot(model, network.frozen, group, moments)
+        model = network.constants | network.by_name(flat)
+        average = network.by_name(averages_of(flat)) if averages_of(flat) else {}
+        return Snapshot(model, network.frozen, group, moments, average)
 
 
 def flatten_snapshot(network: Network, rule: Rule, snapshot: Snapshot, start: State) -> State:
     """`start` gives what a snapshot leaves out: whatever has not changed."""
     state = start | network.state_from(snapshot.model)
+    average = network.state_from(snapshot.model | snapshot.average)
+    state |= {AVERAGE + name: average[name] for name in averages_of(start)}
     state |= {name: start[name].new_tensor(snapshot.group[key]) for name, key in rule.in_group.items()}
     for name, key in rule.per_parameter.items():
         known = {parameter: moments[key] for parameter, moments in snapshot.moments.items() if key in moments}
@@ -114,6 +120,15 @@ def flatten_snapshot(network: Network, rule: Rule, snapshot: Snapshot, start: St
         elif known:
             state[name] = max(known.values(), key=float)
     return state
+
+
+def averages_of(state: State) -> State:
+    return {name.removeprefix(AVERAGE): value for name, value in state.items() if name.startswith(AVERAGE)}
+
+
+def validated(state: State) -> State:
+    """The weights and buffers that stand for a trial."""
+    return {name: value for name, value in state.items() if name.startswith(OUTCOME)} | averages_of(state)
 
 
 def buffers_of(state: State) -> State:

@@ -11,11 +11,22 @@ from torch import Tensor
 from objectives.data import Data
 from objectives.errors import describe
 from objectives.optimizers.rule import State, pick, scalars
+from objectives.optimizers.schedules import factor, rule_arguments, timing_of
 from objectives.randomness import draw_epoch, initial_seed, seeded
+from objectives.training import averaging
 from objectives.training.hardware import is_out_of_memory
 from objectives.training.packed.compiler import compile_step
 from objectives.training.packed.cuda_graph import capture
-from objectives.training.packed.network import OUTCOME, FlatState, Network, buffers_of, flatten_snapshot
+from objectives.training.packed.network import (
+    AVERAGE,
+    OUTCOME,
+    FlatState,
+    Network,
+    averages_of,
+    buffers_of,
+    flatten_snapshot,
+    validated,
+)
 from objectives.training.packed.step import Step, make_step, over_pack
 from objectives.training.run import Epoch, Run
 from objectives.training.runner import FEW_EXAMPLES
@@ -51,8 +62,9 @@ class Pack:
         self._drawn_ahead: dict[tuple[tuple[int, ...], int], list[Tensor]] = {}
         first = self._initial_state((0,), setup.example)
         self.state = {name: self._for_each_place(value) for name, value in first.items()}
+        self._stepped = {name: value for name, value in self.state.items() if not name.startswith(AVERAGE)}
         self._make_step = partial(
-            make_step, self.task, self.network, self.loss, self.rule, list(self.state), self.stack
+            make_step, self.task, self.network, self.loss, self.rule, list(self._stepped), self.stack
         )
         self._use(self._make_step(pick if self.stack == 1 and self.device.type == "cpu" else torch.where))
 
@@ -110,9 +122,9 @@ class Pack:
     def _lanes(self, batch: Sequence[Tensor]) -> list[tuple[Tensor, ...]]:
         """The arguments of each lane's step."""
         if self.stack == self.width:
-            return [(*batch, *self.runner.scaling, *self.state.values())]
+            return [(*batch, *self.runner.scaling, *self._stepped.values())]
         return [
-            (*(t[lane, None] for t in batch), *self.runner.scaling, *(t[lane, None] for t in self.state.values()))
+            (*(t[lane, None] for t in batch), *self.runner.scaling, *(t[lane, None] for t in self._stepped.values()))
             for lane in range(self.width)
         ]
 
@@ -124,9 +136,15 @@ class Pack:
         self._lane_step, self._step = lane_step, step
 
     def _initial_state(self, seed: tuple[int, ...], hyperparameters: Mapping[str, Any]) -> State:
-        state, values = self.network.initial_state(initial_seed(seed)), dict(hyperparameters)
+        state, values = self.network.initial_state(initial_seed(seed)), rule_arguments(hyperparameters)
         w = state["weights"]
-        if "weight_decay" in values:
+        if self.task.average:
+            state |= {
+                AVERAGE + name: value
+                for name, value in state.items()
+                if value.is_floating_point() and value.isfinite().all()
+            }
+        if "weight_decay" in values and not self.rule.decays_itself:
             state |= scalars(w, weight_decay=values.pop("weight_decay"))
         tallies = w.new_zeros(3 + sum(length for _, length in self.rule.tallies))
         return state | self.rule.start(w, **values) | {"tallies": tallies}
@@ -147,14 +165,21 @@ class Pack:
         """Queue one epoch for every place. Nothing here waits for the device."""
         self.state["tallies"].zero_()
         self.network.model.train()
-        for batch in self._batches():
+        rates, shares = self._scheduled_rates(), self._averaging_shares()
+        for step, batch in enumerate(self._batches()):
+            if rates is not None:
+                self.state["lr"].copy_(rates[step])
             self._step(*batch)
-        during = {k: v.clone() for k, v in self.state.items() if v.ndim == 1 and not k.startswith(OUTCOME)}
+            for name, average in averages_of(self.state).items() if step in shares else ():
+                average.lerp_(self.state[name], shares[step].view(-1, *[1] * (average.ndim - 1)))
+        if rates is not None:
+            self.state["lr"].copy_(rates[-1])
+        during = {k: v.clone() for k, v in self.state.items() if v.ndim == 1 and not k.startswith((*OUTCOME, AVERAGE))}
         finished = self.runner.send(torch.tensor([run.epoch + 1 if run else 0 for run in self.places]))
         for name, value in self.rule.end_epoch(self.state, finished, self.task.epochs).items():
             self.state[name].copy_(value)
         state = {name: value.clone() for name, value in self.state.items()}
-        self.readings = Readings(state, during, self._validate(state))
+        self.readings = Readings(state, during, self._validate(validated(state)))
         if self.device.type == "cuda":  # while it is busy
             going_on = [(run.seed, run.epoch + 2) for run in self.places if run and run.epoch + 1 < self.task.epochs]
             self._drawn_ahead = {key: self._draw(*key) for key in (_IDLE, *going_on)}
@@ -162,7 +187,6 @@ class Pack:
     def record_epoch(self) -> None:
         assert self.readings
         (state, scalars, validation), self.readings = self.readings, None
-        steps = len(self.data.train.y) // self.task.batch_size
         during = {name: values.tolist() for name, values in scalars.items()}
         rows = zip(self.places, state["tallies"].tolist(), validation.tolist(), strict=True)
         for place, (run, (loss, correct, labelled, *counts), (val_loss, val_accuracy)) in enumerate(rows):
@@ -172,8 +196,28 @@ class Pack:
             for name, length in self.rule.tallies:
                 tallies[name], counts = counts[:length], counts[length:]
             own = {name: values[place] for name, values in during.items()}
-            epoch = Epoch(loss / steps, correct / max(labelled, 1), val_loss, val_accuracy, own, tallies)
+            epoch = Epoch(loss / self._steps, correct / max(labelled, 1), val_loss, val_accuracy, own, tallies)
             run.record(epoch, FlatState(self.network, self.rule, {name: t[place] for name, t in state.items()}))
+
+    @property
+    def _steps(self) -> int:
+        return len(self.data.train.y) // self.task.batch_size
+
+    def _scheduled_rates(self) -> Tensor | None:
+        """A row for each step of the epoch, and a last one with the rates as they are."""
+        timings = [(run.epoch, timing_of(run.hyperparameters)) if run else (0, {}) for run in self.places]
+        if not any(timing for _, timing in timings):
+            return None
+        steps, total = self._steps, self.task.epochs * self._steps
+        rows = [[factor(epoch * steps + step, total, **timing) for epoch, timing in timings] for step in range(steps)]
+        return self.state["lr"] * self.runner.send(torch.tensor([*rows, [1] * self.width], dtype=self.runner.dtype))
+
+    def _averaging_shares(self) -> dict[int, Tensor]:
+        if not self.task.average:
+            return {}
+        each = [averaging.updates(run.epoch if run else 0, self._steps) for run in self.places]
+        shares = torch.tensor([list(own.values()) for own in each], dtype=self.runner.dtype)
+        return dict(zip(each[0], self.runner.send(shares).T, strict=True))
 
     def _draw(self, seed: tuple[int, ...], epoch: int) -> list[Tensor]:
         if ready := self._drawn_ahead.get((seed, epoch)):

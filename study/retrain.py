@@ -1,0 +1,25 @@
+"""Train each study's recommended setting afresh on several seeds, give its test figures, and save the weights."""
+
+from collections.abc import Sequence
+
+from study.cli.command import run_command
+from study.cli.flags import RUNNING
+from study.config.settings import Settings
+
+
+def _retrain(settings: Settings) -> None:
+    from study.workers.fork_server import start_early
+
+    start_early()
+    from study.cli.retraining import retrain
+
+    retrain(settings)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    keys = ("epochs", "seeds", "out", "optimizer", "dataset", "data_dir", "model", "loss", *RUNNING)
+    run_command("retrain", __doc__, keys, _retrain, arguments)
+
+
+if __name__ == "__main__":
+    main()
