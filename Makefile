@@ -40,5 +40,5 @@ OLDEST := .venv-oldest
 test-oldest: .venv/.dev
 	test -x $(OLDEST)/bin/pip || $(PYTHON_312) -m venv $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
-	grep -E '^(hypothesis|lightning|playwright|prodigyopt|pytest|schedulefree)' constraints.txt | $(BIN)/uv pip install --quiet --python $(OLDEST) -r -
+	grep -E '^(hypothesis|lightning|playwright|prodigyopt|pytest|schedulefree|timm|transformers)' constraints.txt | $(BIN)/uv pip install --quiet --python $(OLDEST) -r -
 	$(OLDEST)/bin/python -m pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)

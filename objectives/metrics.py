@@ -1,7 +1,7 @@
 """The figures by which a trial can be judged. Importable without torch."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -10,7 +10,10 @@ class Metric:
     minimize: bool
     log: bool  # it shrinks by factors, so its logarithm is what is analysed
     is_share: bool  # of the examples, so it is shown in per cent and moves in steps of one example
-    guess: Callable[[float, int], float]  # for a model that has learnt nothing, given its loss and the classes
+    guess: Callable[[float, int], float] = field(
+        compare=False
+    )  # for a model that has learnt nothing, given its loss and the classes
+    is_own: bool = False  # the user's, whose name could be anything, and so is not in its attributes' names
 
     @property
     def sign(self) -> int:
@@ -24,11 +27,15 @@ class Metric:
     @property
     def on_validation(self) -> str:
         """The name of its curve, and of the trial's attribute."""
-        return f"val_{self.name}"
+        return f"val_{self._key}"
 
     @property
     def on_test(self) -> str:
-        return f"test_{self.name}"
+        return f"test_{self._key}"
+
+    @property
+    def _key(self) -> str:
+        return "metric" if self.is_own else self.name
 
     def beats(self, value: float, other: float) -> bool:
         return self.sign * value < self.sign * other
@@ -43,3 +50,13 @@ class Metric:
 LOSS = Metric("loss", minimize=True, log=True, is_share=False, guess=lambda loss, classes: loss)
 ACCURACY = Metric("accuracy", minimize=False, log=False, is_share=True, guess=lambda loss, classes: 1 / classes)
 METRICS = {metric.name: metric for metric in (ACCURACY, LOSS)}
+
+
+def own_metric(name: str, minimize: bool, guess: float) -> Metric:
+    return Metric(name, minimize, log=False, is_share=False, guess=lambda loss, classes: guess, is_own=True)
+
+
+def reported(judged_by: Metric, regression: bool) -> tuple[Metric, ...]:
+    """All that a task's trials measure."""
+    usual = (LOSS,) if regression else (ACCURACY, LOSS)
+    return (judged_by, *usual) if judged_by.is_own else usual

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 _COMPLEMENT = "one_minus_"
+BATCH_SIZE, OF_THE_MODEL = "batch_size", "model."
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class NamedSets:
 
 @dataclass(frozen=True)
 class Space:
-    tuned: dict[str, Range | NamedSets]
+    tuned: dict[str, Range | NamedSets | Choices]
     fixed: dict[str, Any] = field(default_factory=dict)
 
     def at(self, units: list[float]) -> dict[str, Any]:
@@ -77,6 +78,11 @@ class Space:
         """Every parameter as users know it, given the tuned ones as Optuna holds them."""
         lists = {name: axis.sets[params[name]] for name, axis in self.tuned.items() if isinstance(axis, NamedSets)}
         return readable(self.fixed | dict(params) | lists)
+
+
+def is_of_the_task(name: str) -> bool:
+    """And not of the optimizer."""
+    return name == BATCH_SIZE or name.startswith(OF_THE_MODEL)
 
 
 def users_name(name: str) -> str:

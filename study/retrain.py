@@ -17,7 +17,20 @@ def _retrain(settings: Settings) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    keys = ("epochs", "seeds", "out", "optimizer", "dataset", "data_dir", "model", "loss", *RUNNING)
+    keys = (
+        "epochs",
+        "seeds",
+        "out",
+        "optimizer",
+        "dataset",
+        "data_dir",
+        "model",
+        "loss",
+        "metric",
+        "direction",
+        "transform",
+        *RUNNING,
+    )
     run_command("retrain", __doc__, keys, _retrain, arguments)
 
 

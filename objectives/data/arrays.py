@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from objectives.data.splits import SPLIT_NAMES, Examples, check_fits
+from objectives.data.targets import as_labels
 from objectives.errors import TaskError, describe
 
 _INPUTS, _LABELS = ("x", "images", "data", "features"), ("y", "labels", "targets", "target")
@@ -69,18 +70,3 @@ def as_inputs(x: np.ndarray, origin: str) -> np.ndarray:
     with np.errstate(over="ignore"):
         singles = np.ascontiguousarray(x, np.float32)
     return singles if np.array_equal(singles, x) else np.ascontiguousarray(x, np.float64)
-
-
-def as_labels(y: np.ndarray, origin: str) -> np.ndarray:
-    """One integer or string for each example, from those, a column of those, or one-hot rows."""
-    if y.ndim == 2 and y.shape[1] == 1:
-        y = y[:, 0]
-    elif y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
-        y = y.argmax(1)
-    if y.ndim != 1:
-        raise TaskError(f"{origin} must hold one class for each example, but has shape {y.shape}")
-    if y.dtype.kind in "SU":
-        return np.strings.strip(np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else y)
-    if y.dtype.kind not in "buif" or not (np.isfinite(y) & (y == np.floor(y))).all():
-        raise TaskError(f"{origin} must be whole numbers or strings: only classification is supported")
-    return y.astype(np.int64)

@@ -1,7 +1,9 @@
-"""The user's own factory of torch Datasets, each read once into memory."""
+"""The user's own factory of torch Datasets."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,38 +11,65 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
-from objectives.data.arrays import as_labels
 from objectives.data.labels import IGNORED
+from objectives.data.large import stream
 from objectives.data.pixels import as_array, is_deep, opened
-from objectives.data.splits import SPLIT_NAMES, Examples, Labelled, check_fits
+from objectives.data.splits import SPLIT_NAMES, Data, Examples, Labelled, fits
+from objectives.data.streamed import as_pair, is_structured
+from objectives.data.targets import as_labels
 from objectives.errors import TaskError, describe
+from objectives.factories import Source, label, resolve
 from objectives.randomness import generator_states, seeded
 
 _EIGHT_BIT_LOADERS = ("default_loader", "pil_loader")  # torchvision's, which convert every image to RGB
 
 
-def read_datasets(factory: Callable[[], Any], name: str, test: bool) -> Examples:
+def read_datasets(source: Source, test: bool, task: str | None, streamed: bool) -> Examples | Data:
+    """Examples, if they can be read once and held. Otherwise streamed splits."""
+    name = label(source)
     try:
-        with seeded(0):  # so that a random_split in the factory splits alike on every launch
-            datasets = _by_split(factory(), name)
-            names = _class_names(datasets["train"])
-            parts = {
-                split: _read(data, names, f"{name}, {split}")
-                for split, data in datasets.items()
-                if test or split != "test"
-            }
-            first = datasets["train"][0][0]
+        with seeded(0):
+            _by_split.cache_clear()
+            datasets = _by_split(source)
+            names, before = _class_names(datasets["train"]), generator_states()
+            firsts = [as_pair(dataset[0])[0] for dataset in datasets.values()]
+            first, is_random = firsts[0], generator_states() != before
+            structured = is_structured(first) or hasattr(datasets["train"], "collate_fn")
+            pixels = None if structured else _item(datasets["train"], 0, name)[0]
+            # Tensors are taken as the user's transforms made them, unless they are plainly raw pixels.
+            raw = pixels is not None and (
+                isinstance(first, Image.Image) or pixels.dtype == np.uint8 or _is_deep_picture(torch.as_tensor(first))
+            )
+            about = Examples(name, {}, "test" in datasets, names, raw)
+            if streamed or is_random or pixels is None or not fits(pixels.nbytes * sum(map(len, datasets.values()))):
+                _check_same_classes(datasets, name)
+                return stream(partial(_open_split, source), datasets, about, task, test)
+            _by_split.cache_clear()  # the copy that is about to be made is enough
+            wanted = {split: data for split, data in datasets.items() if test or split != "test"}
+            return replace(
+                about, parts={split: _read(data, names, f"{name}, {split}") for split, data in wanted.items()}
+            )
     except TaskError:
         raise
     except Exception as error:
-        raise TaskError(f"the data factory {name} raised {describe(error)}") from error
-    # Tensors are taken as the user's transforms made them, unless they are plainly raw pixels.
-    raw = (
-        isinstance(first, Image.Image)
-        or parts["train"][0].dtype == np.uint8
-        or _is_deep_picture(torch.as_tensor(first))
-    )
-    return Examples(name, parts, "test" in datasets, names, raw)
+        hint = " Pad the examples, or give the Dataset a collate_fn." if "equal size" in str(error) else ""
+        raise TaskError(f"the data factory {name} raised {describe(error)}{hint}") from error
+
+
+def _open_split(source: Source, split: str) -> Any:
+    return _by_split(source)[split]
+
+
+def _check_same_classes(datasets: Mapping[str, Any], name: str) -> None:
+    parts = [part for dataset in datasets.values() for part in _innermost(dataset)]
+    if len({tuple(names) for part in parts if (names := _class_names(part))}) > 1:
+        raise TaskError(f"{name} is streamed, so all its Datasets must have the same classes. Add the missing folders.")
+
+
+def _innermost(dataset: Any) -> list[Any]:
+    if isinstance(dataset, ConcatDataset):
+        return [inner for part in dataset.datasets for inner in _innermost(part)]
+    return _innermost(dataset.dataset) if isinstance(dataset, Subset) else [dataset]
 
 
 def _is_deep_picture(x: torch.Tensor) -> bool:
@@ -84,7 +113,17 @@ def _matched_by_name(dataset: Any, y: np.ndarray, names: list[str], origin: str)
     return y
 
 
-def _by_split(made: Any, name: str) -> dict[str, Any]:
+@lru_cache(maxsize=1)
+def _by_split(source: Source) -> dict[str, Any]:
+    with seeded(0):  # so that a random_split in the factory splits alike on every launch
+        datasets = _named(resolve(source)(), label(source))
+    for split, dataset in datasets.items():
+        if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and len(dataset)):
+            raise TaskError(f"{label(source)}, {split}: expected a Dataset with a length, not {dataset!r:.60}")
+    return datasets
+
+
+def _named(made: Any, name: str) -> dict[str, Any]:
     if isinstance(made, Mapping):
         found = {split: made[key] for split, names in SPLIT_NAMES.items() for key in names if key in made}
         if "train" in found and len(found) == len(made):
@@ -98,30 +137,23 @@ def _by_split(made: Any, name: str) -> dict[str, Any]:
 
 
 def _read(dataset: Any, names: list[str] | None, origin: str) -> Labelled:
-    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and len(dataset)):
-        raise TaskError(f"{origin}: expected a Dataset of (input, class) pairs with a length, not {dataset!r:.60}")
-    before = generator_states()
     first, _ = _item(dataset, 0, origin)
-    if generator_states() != before:
-        raise TaskError(f"{origin}: examples are read once, so random transforms would freeze. Use --augment instead.")
-    check_fits(origin, len(dataset) * first.nbytes)
     x, y = np.empty((len(dataset), *first.shape), first.dtype), []
     for index in range(len(dataset)):
-        example, label = _item(dataset, index, origin)
+        example, own = _item(dataset, index, origin)
         if (example.shape, example.dtype) != (first.shape, first.dtype):
             found, wanted = (f"{a.dtype} {a.shape}" for a in (example, first))
             raise TaskError(f"{origin}: example {index} is {found}, but example 0 is {wanted}")
         x[index] = example
-        y.append(label)
+        y.append(own)
     labels = as_labels(np.array(y), f"{origin}: the labels")
-    return x, _matched_by_name(dataset, labels, names, origin) if names and labels.dtype.kind == "i" else labels
+    return x, _matched_by_name(
+        dataset, labels, names, origin
+    ) if names and labels.dtype.kind == "i" and labels.ndim == 1 else labels
 
 
 def _item(dataset: Any, index: int, origin: str) -> tuple[np.ndarray, np.ndarray]:
-    item = dataset[index]
-    if not isinstance(item, tuple | list) or len(item) != 2:
-        raise TaskError(f"{origin}: example {index} is not an (input, class) pair")
-    x, y = item
+    x, y = as_pair(dataset[index])
     source, place = _source(dataset, index)
     if getattr(getattr(source, "loader", None), "__name__", None) in _EIGHT_BIT_LOADERS and hasattr(source, "samples"):
         with opened(path := source.samples[place][0]) as image:

@@ -1,18 +1,22 @@
-"""From examples as they were read to fixed, stratified splits with their normalisation."""
+"""Examples as a reader finds them, and the splits that are trained on."""
 
 import hashlib
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
-from objectives.data.labels import IGNORED, Classes, classes_in, own_ids
+from objectives.cache import digest
+from objectives.data.labels import IGNORED
+from objectives.data.streamed import Batch, Streamed, each_tensor
+from objectives.data.targets import THIN
 from objectives.errors import TaskError
 
 SPLIT_NAMES = {
@@ -21,6 +25,7 @@ SPLIT_NAMES = {
     "test": ("test", "testing"),
 }
 _VISIBLE = 1e-2
+_SAMPLE = 32
 Labelled = tuple[np.ndarray, np.ndarray]
 
 
@@ -33,29 +38,75 @@ class Examples:
     has_test: bool  # whether the source has a test split, read or not
     class_names: Sequence[str] | None = None
     normalise: bool = True
+    features: Sequence[dict[str, Any]] = ()  # how each input was made from a table's columns
+    thin: float = THIN  # see `is_regression`
 
 
 class Split(NamedTuple):
     x: Tensor  # as stored, bytes where possible; a batch is normalised as it is used
     y: Tensor
 
+    @property
+    def size(self) -> int:
+        return len(self.y)
+
+    def batches(self, rows: np.ndarray, seeds: Sequence[int], device: torch.device) -> Iterator[Batch]:
+        for own in torch.from_numpy(rows).to(self.y.device):
+            yield each_tensor(partial(torch.index_select, dim=0, index=own), self.x), self.y.index_select(0, own)
+
+    def pieces(self, size: int, device: torch.device) -> Iterator[Batch]:
+        """In order. The last inputs are filled up with repeats: many models cannot take a single example."""
+
+        def filled(start: int, x: Tensor) -> Tensor:
+            x = x[start : start + size]
+            return x if len(x) == size else x[torch.arange(size, device=x.device) % len(x)]
+
+        for start in range(0, self.size, size):
+            yield each_tensor(partial(filled, start), self.x), self.y[start : start + size]
+
+
+AnySplit = Split | Streamed
+
+
+def sample_of(split: AnySplit, count: int) -> Split:
+    """Labelled examples from all over a split."""
+    if isinstance(split, Streamed):
+        return Split(*split.take(np.linspace(0, split.size - 1, count).astype(int)))
+    labelled = (split.y != IGNORED).reshape(split.size, -1).any(1).nonzero()[:, 0]
+    rows = labelled[torch.linspace(0, len(labelled) - 1, count).long().clamp(max=len(labelled) - 1)]
+    return Split(split.x[rows], split.y[rows])
+
+
+def in_memory(split: AnySplit) -> Split:
+    """For code that is never given a streamed one."""
+    assert isinstance(split, Split)
+    return split
+
 
 @dataclass(frozen=True)
 class Data:
-    train: Split
-    valid: Split
-    test: Split | None
+    train: AnySplit
+    valid: AnySplit
+    test: AnySplit | None
     mean: Tensor | None  # for each channel, or each feature of a vector
     std: Tensor | None
     class_names: list[str]  # of each score
-    n_classes: int  # that occur in training
+    n_classes: int  # that occur in training; or, in a regression, the numbers to predict for each example
     has_ignored: bool  # whether any training example has no class
     fingerprint: str  # of the training and validation splits
+    regression: bool = False
+    target_scale: tuple[list[float], list[float]] | None = None  # the mean and deviation taken out of the targets
+    features: Sequence[dict[str, Any]] = ()
+
+    @property
+    def is_streamed(self) -> bool:
+        return isinstance(self.train, Streamed)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one example, as the model gets it."""
-        stored = tuple(self.train.x.shape[1:])
+        """Of one example, as the model gets it; of the first tensor, if it gets several."""
+        x = self.valid.x if isinstance(self.valid, Split) else sample_of(self.valid, 1).x
+        stored = tuple(tree_leaves(x)[0].shape[1:])
         return stored if self.mean is None else np.broadcast_shapes(stored, tuple(self.mean.shape))
 
     def as_rgb(self) -> "Data":
@@ -63,6 +114,16 @@ class Data:
         if self.mean is None or self.std is None or len(self.shape) != 3 or self.shape[0] != 1:
             return self
         return replace(self, mean=self.mean.repeat(3, 1, 1), std=self.std.repeat(3, 1, 1))
+
+    def normalised_by(self, mean: Sequence[float], std: Sequence[float]) -> "Data":
+        """A pretrained model's, for pixels from 0 to 1. Tensors that the user's Dataset has made are left alone."""
+        if self.mean is None:
+            return self
+        x = sample_of(self.valid, 1).x
+        if x.dtype != torch.uint8 or x.ndim != 4 or x.shape[1] not in (1, len(mean)):
+            raise TaskError("a pretrained model's normalisation needs 8-bit images. Give --normalise data.")
+        mean_, std_ = (255 * torch.tensor(values).view(-1, 1, 1) for values in (mean, std))
+        return replace(self, mean=mean_, std=std_, fingerprint=digest(self.fingerprint, list(mean), list(std))[:16])
 
     def save(self, path: Path) -> None:
         torch.save({key: tuple(v) if isinstance(v, Split) else v for key, v in vars(self).items()}, path)
@@ -74,64 +135,28 @@ class Data:
         return cls(**fields | {key: Split(*fields[key]) for key in SPLIT_NAMES if fields[key]})
 
 
+def fits(n_bytes: int) -> bool:
+    return 2 * n_bytes <= psutil.virtual_memory().available  # splitting holds the examples twice for a moment
+
+
 def check_fits(origin: str, n_bytes: int) -> None:
-    available = psutil.virtual_memory().available
-    # Splitting holds the examples twice for a moment.
-    if 2 * n_bytes > available:
+    if not fits(n_bytes):
+        available = psutil.virtual_memory().available
         raise TaskError(
             f"{origin} takes {n_bytes / 1e9:,.1f} GB decoded, and twice that while it is split, but only "
             f"{available / 1e9:,.1f} GB of memory is free. Use fewer or smaller examples (--image-size)."
         )
 
 
-def prepare(examples: Examples, test: bool, count_outputs: "Callable[[Data], int] | None" = None) -> Data:
-    """`count_outputs` says how many scores the model gives. Ids that it has a score for are not renumbered."""
-    _check(examples)
-    origin, parts = examples.origin, _split(examples)
-    if test and "test" not in parts:
-        raise TaskError(f"{origin} has a validation split but no test split. Add one named 'test'.")
-    occurring = classes_in(examples.parts["train"][1], examples.class_names, origin)
-    x = {name: torch.from_numpy(np.require(part[0], None, ("C", "W"))) for name, part in parts.items()}
-    mean, std = _moments(x["train"]) if examples.normalise else (None, None)
-
-    def numbered(classes: Classes) -> Data:
-        splits = {name: Split(x[name], torch.from_numpy(classes.index(y))) for name, (_, y) in parts.items()}
-        train, valid, tested = splits["train"], splits["valid"], splits["test"] if test else None
-        counts = len(occurring.labels), bool((train.y == IGNORED).any())
-        return Data(train, valid, tested, mean, std, classes.names, *counts, fingerprint(train, valid))
-
-    classes, data = occurring, numbered(occurring)
-    if count_outputs and occurring.labels.dtype.kind in "iu" and occurring.labels[0] >= 0:
-        highest, renumbered = int(occurring.labels[-1]), occurring.labels[-1] >= len(occurring.labels)
-        unseen = any(len(occurring.unknown(y)) for _, y in parts.values())
-        if (renumbered or unseen) and (outputs := count_outputs(data)) > highest:
-            classes = own_ids(occurring, examples.class_names, outputs)
-            data = numbered(classes)
-    for name, (_, y) in parts.items():
-        if len(unknown := classes.unknown(y)):
-            raise TaskError(f"{origin}: class {unknown[0].item()!r} is in the {name} split but not in training")
-    if not (data.valid.y != IGNORED).any():
-        raise TaskError(f"{origin} has too few examples of each class to hold some out for validation")
-    return data
-
-
-def _split(examples: Examples) -> dict[str, Labelled]:
-    parts = dict(examples.parts)
-    if "valid" not in parts and not examples.has_test:
-        fifth = math.ceil(len(parts["train"][1]) / 5)
-        parts["train"], parts["test"] = _hold_out(parts["train"], fifth)
-        parts["train"], parts["valid"] = _hold_out(parts["train"], fifth)
-    elif "valid" not in parts:
-        parts["train"], parts["valid"] = _hold_out(parts["train"], math.ceil(len(parts["train"][1]) / 10))
-    return parts
-
-
-def fingerprint(*splits: Split) -> str:
-    digest = hashlib.sha256()
-    for tensor in (_as_compared(tensor) for split in splits for tensor in split):
-        digest.update(f"{tuple(tensor.shape)}{tensor.dtype}".encode())
-        digest.update(tensor.numpy().data)
-    return digest.hexdigest()[:16]
+def fingerprint(*splits: AnySplit) -> str:
+    """Of a streamed split, only the size and a sample count."""
+    found = hashlib.sha256()
+    for split in splits:
+        parts = (torch.tensor([split.size]), *sample_of(split, _SAMPLE)) if isinstance(split, Streamed) else split
+        for tensor in map(_as_compared, tree_leaves(tuple(parts))):
+            found.update(f"{tuple(tensor.shape)}{tensor.dtype}".encode())
+            found.update(tensor.contiguous().numpy().data)
+    return found.hexdigest()[:16]
 
 
 def _as_compared(tensor: Tensor) -> Tensor:
@@ -140,42 +165,3 @@ def _as_compared(tensor: Tensor) -> Tensor:
         return tensor
     spread, rounding = tensor.std(0), tensor.abs().amax(0) * torch.finfo(torch.float32).eps
     return tensor if ((rounding > _VISIBLE * spread) & (spread > 0)).any() else tensor.float()
-
-
-def _check(examples: Examples) -> None:
-    shape = examples.parts["train"][0].shape[1:]
-    for name, (x, y) in examples.parts.items():
-        where = f"{examples.origin}, {name} split"
-        if len(x) != len(y) or not x.size:
-            raise TaskError(f"{where}: {len(x)} examples and {len(y)} labels")
-        if x.shape[1:] != shape:
-            raise TaskError(f"{where}: examples have shape {x.shape[1:]}, but the training ones {shape}")
-        if x.dtype.kind in "fc" and not (finite := np.isfinite(x).reshape(len(x), -1).all(1)).all():
-            raise TaskError(f"{where}: example {finite.argmin()} holds NaN or infinity")
-
-
-def _hold_out(part: Labelled, count: int) -> tuple[Labelled, Labelled]:
-    """Split off `count` examples, each class in proportion. Every class keeps at least one."""
-    x, labels = part
-    y = np.unique(labels, return_inverse=True)[1]
-    # RandomState's stream is frozen, so the split is the same under every NumPy.
-    order = np.random.RandomState(0).permutation(len(y))
-    order = order[np.argsort(y[order], kind="stable")]
-    sizes = np.bincount(y)
-    rank = np.arange(len(y)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    size = sizes[y[order]]
-    depth = np.where(rank == size - 1, np.inf, (rank + 0.5) / size)
-    first = np.argsort(depth, kind="stable")[:count]
-    held = np.zeros(len(y), bool)
-    held[order[first[np.isfinite(depth[first])]]] = True
-    return (x[~held], labels[~held]), (x[held], labels[held])
-
-
-def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    axes = [0, *range(2, x.ndim)]
-    count, chunks = x.numel() // x.shape[1], x.split(max(1, 2**18 // x[0].numel()))
-    mean = sum(chunk.double().sum(axes, keepdim=True) for chunk in chunks) / count
-    variance = sum((chunk - mean).square_().sum(axes, keepdim=True) for chunk in chunks) / count
-    assert isinstance(mean, Tensor) and isinstance(variance, Tensor)
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    return mean[0].to(dtype), torch.where(variance > 0, variance.sqrt(), 1.0)[0].to(dtype)

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from torch import nn
 
@@ -14,16 +15,17 @@ from objectives.factories import Source, is_code, label, resolve
 from objectives.models.cnn import cnn
 from objectives.models.mlp import mlp
 from objectives.models.resnet import resnet34
+from objectives.models.timm_models import TIMM, timm_factory
 from objectives.models.vgg import vgg16
 from objectives.randomness import seeded
 
 MODELS: dict[str, Callable[..., nn.Module]] = {"mlp": mlp, "cnn": cnn, "vgg16": vgg16, "resnet34": resnet34}
 TORCHVISION = "torchvision/"
 
-__all__ = ["MODELS", "ModelSpec", "is_torchvision"]
+__all__ = ["MODELS", "ModelSpec", "wants_rgb"]
 
 
-def is_torchvision(source: Source) -> bool:
+def wants_rgb(source: Source) -> bool:
     return not is_code(source) and source not in MODELS
 
 
@@ -45,6 +47,7 @@ class ModelSpec:
     input_shape: tuple[int, ...]
     num_classes: int
     width: int | None = None
+    arguments: tuple[tuple[str, Any], ...] = ()  # further ones of the factory
 
     @property
     def builtin(self) -> bool:
@@ -78,7 +81,7 @@ class ModelSpec:
         parameters = inspect.signature(factory).parameters
         if self.width and "width" not in parameters:
             raise TaskError(f"--width was given, but the model {name} takes no width")
-        arguments = {key: value for key, value in offered.items() if key in parameters}
+        arguments = {key: value for key, value in offered.items() if key in parameters} | dict(self.arguments)
         try:
             inspect.signature(factory).bind(**arguments)
         except TypeError as error:
@@ -101,6 +104,8 @@ class ModelSpec:
             return factory
         if self.builtin:
             return MODELS[str(self.source)]
+        if str(self.source).startswith(TIMM):
+            return timm_factory(str(self.source))
         import torchvision
 
         name, known = str(self.source).removeprefix(TORCHVISION), torchvision.models.list_models(torchvision.models)
@@ -108,7 +113,7 @@ class ModelSpec:
             close = difflib.get_close_matches(name, [*MODELS, *known], 1)
             raise TaskError(
                 f"unknown model {name!r}{f' (did you mean {close[0]!r}?)' if close else ''}. "
-                f"Give one of {', '.join(MODELS)}, a torchvision classifier, or file.py:factory."
+                f"Give one of {', '.join(MODELS)}, a torchvision classifier, timm/NAME or file.py:factory."
             )
         plain = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
-        return lambda num_classes: torchvision.models.get_model(name, num_classes=num_classes, **plain)
+        return lambda num_classes, **more: torchvision.models.get_model(name, num_classes=num_classes, **plain | more)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
+from objectives.spaces import is_of_the_task
+
 STEP = "step"  # the rule's own decay between epochs, so no change from step to step
 # A factor on the rate, from the share of the steps after the warm-up that are done.
 SCHEDULES = {
@@ -21,7 +23,7 @@ def timing_of(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def rule_arguments(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in hyperparameters.items() if key not in KEYS}
+    return {key: value for key, value in hyperparameters.items() if not (key in KEYS or is_of_the_task(key))}
 
 
 def factor(step: int, steps: int, schedule: str = STEP, warmup: float = 0.0) -> float:

@@ -87,6 +87,7 @@ def tune_process(threads: int) -> None:
     torch.backends.cudnn.deterministic = True  # so that a resumed trial repeats itself
     torch.backends.cudnn.allow_tf32 = False  # float32 means float32: the rules work on small differences
     warnings.filterwarnings("ignore", "There is a performance drop")  # vmap's, of an operation that it loops over
+    warnings.filterwarnings("ignore", "RNN module weights are not part of")  # a pack's never are
     torch.set_flush_denormal(True)  # dying units and moments would otherwise slow every operation on them
     if platform.libc_ver()[0] == "glibc":
         # By default it gives each large freed tensor back to the kernel, and faults it in again on the next step.
@@ -102,7 +103,8 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def place_data(data: Data, device: torch.device, budget: int) -> Data:
     """On the device if it fits in `budget` bytes. Otherwise it stays on the host."""
-    if sum(tensor.nbytes for tensor in (*data.train, *data.valid)) > budget:
+    splits = [split for split in (data.train, data.valid) if isinstance(split, Split)]
+    if data.is_streamed or sum(tensor.nbytes for split in splits for tensor in split) > budget:
         return data
-    train, valid = (Split(split.x.to(device), split.y.to(device)) for split in (data.train, data.valid))
+    train, valid = (Split(split.x.to(device), split.y.to(device)) for split in splits)
     return replace(data, train=train, valid=valid)

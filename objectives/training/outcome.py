@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from objectives.data import Data
-from objectives.metrics import ACCURACY, LOSS
 from objectives.training.plain import PlainTrainer
 from objectives.training.run import Run
 from objectives.training.snapshot import restore_model
@@ -14,6 +13,7 @@ from objectives.training.snapshot import restore_model
 
 def _best_model(trainer: PlainTrainer, run: Run) -> nn.Module:
     assert run.best
+    trainer.take_on(run.hyperparameters)
     return restore_model(trainer.build(run.seed), run.best.snapshot(), trainer.device)
 
 
@@ -33,5 +33,9 @@ def figures_on_test(run: Run, data: Data, device: torch.device) -> dict[str, flo
     if not run.best:
         return None
     trainer = PlainTrainer(run.task, data, device)
-    loss, accuracy = trainer.evaluate(_best_model(trainer, run), trainer.runner.loss(run.task.loss), data.test)
-    return {LOSS.on_test: loss, ACCURACY.on_test: accuracy} if math.isfinite(loss) else None
+    figures = trainer.evaluate(_best_model(trainer, run), trainer.runner.loss(run.task.loss), data.test)
+    return (
+        {m.on_test: value for m, value in run.task.by_metric(figures).items()}
+        if all(map(math.isfinite, figures))
+        else None
+    )

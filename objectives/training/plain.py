@@ -1,14 +1,17 @@
 """The reference: the user's own module under a `torch.optim` optimizer, one trial at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from objectives.data import Data, Split
+from objectives.data import Data
+from objectives.data.splits import AnySplit
+from objectives.data.streamed import Batch, each_tensor
 from objectives.optimizers.outside import set_mode
 from objectives.optimizers.rule import State
 from objectives.optimizers.schedules import follow_schedule, timing_of
@@ -17,7 +20,8 @@ from objectives.training import averaging
 from objectives.training.augmentation import crop_and_flip
 from objectives.training.hardware import take_workspaces
 from objectives.training.run import Epoch, Run
-from objectives.training.runner import Loss, count_correct
+from objectives.training.runner import Loss
+from objectives.training.scoring import main_output
 from objectives.training.snapshot import restore_model, restore_optimizer, take_snapshot, whole_state
 from objectives.training.task import Task
 
@@ -37,17 +41,22 @@ class PlainTrainer:
     width = 1
 
     def __init__(self, task: Task, data: Data, device: torch.device) -> None:
-        self.task, self.data, self.device = task, data, device
-        self.runner = task.runner(data, device)
+        self._usual, self.data, self.device = task, data, device
+        self.task, self.runner = task, task.runner(data, device)
         self._now: _Training | None = None
         self._epoch: Epoch | None = None
         if device.type == "cuda":
             take_workspaces()
 
+    def take_on(self, hyperparameters: Mapping[str, Any]) -> None:
+        if (task := self._usual.for_trial(hyperparameters)) is not self.task:
+            self.task, self.runner = task, task.runner(self.data, self.device)
+
     def build(self, seed: Sequence[int]) -> nn.Module:
         return self.runner.place(self.runner.build(initial_seed(seed)))
 
     def admit(self, run: Run) -> None:
+        self.take_on(run.hyperparameters)
         model = self.build(run.seed)
         optimizer = run.rule.build(model, **run.arguments)
         if run.state:
@@ -61,7 +70,7 @@ class PlainTrainer:
             current = _averaged(model)
             average = {name: torch.empty_like(current[name]).copy_((kept or current)[name]) for name in names}
         if timing := timing_of(run.hyperparameters):
-            steps = len(self.data.train.y) // self.task.batch_size
+            steps = self.data.train.size // self.task.batch_size
             follow_schedule(optimizer, self.task.epochs * steps, first=run.epoch * steps, **timing)
         self._now = _Training(run, model, self.runner.loss(self.task.loss), optimizer, average)
 
@@ -71,22 +80,24 @@ class PlainTrainer:
     def train_epoch(self) -> None:
         now = self._now
         assert now
-        task, rule, (x, y) = self.task, now.run.rule, self.data.train
-        draws = draw_epoch(now.run.seed, now.run.epoch + 1, len(y), task.batch_size, task.augment)
-        rows, crops = torch.from_numpy(draws.rows).to(x.device), torch.from_numpy(draws.crops).to(self.device)
+        task, rule, split = self.task, now.run.rule, self.data.train
+        draws = draw_epoch(now.run.seed, now.run.epoch + 1, split.size, task.batch_size, task.augment)
+        rows, crops = draws.rows, torch.from_numpy(draws.crops).to(self.device)
         shares = averaging.updates(now.run.epoch, len(rows)) if task.average else {}
 
-        def batch(step: int) -> tuple[Tensor, Tensor]:
-            inputs, labels = (self.runner.send(t.index_select(0, rows[step])) for t in (x, y))
-            inputs = self.runner.inputs(inputs)
-            return crop_and_flip(inputs, crops[step]) if task.augment else inputs, labels
+        def batches(count: int) -> Iterator[Batch]:
+            # Other seeds than the model's, or a transform and a dropout layer would draw the same numbers.
+            for step, (x, y) in enumerate(split.batches(rows[:count], (draws.key ^ 1).tolist(), self.device)):
+                x = self.runner.inputs(each_tensor(self.runner.send, x))
+                yield crop_and_flip(x, crops[step]) if task.augment else x, self.runner.send(y)
 
         now.model.train()
         set_mode(now.optimizer, "train")
         figures, events = [], []
-        for step, (uniform, key) in enumerate(zip(draws.uniform.tolist(), draws.key.tolist(), strict=True)):
+        steps = zip(batches(len(rows)), draws.uniform.tolist(), draws.key.tolist(), strict=True)
+        for step, ((x, y), uniform, key) in enumerate(steps):
             seed_generators(key)
-            first, happened = self._step(now, *batch(step), uniform)
+            first, happened = self._step(now, x, y, uniform)
             figures.append(first)
             events.append(happened)
             if step in shares:
@@ -94,8 +105,8 @@ class PlainTrainer:
                 torch._foreach_lerp_(list(now.average.values()), [current[name] for name in now.average], shares[step])
         if set_mode(now.optimizer, "eval") and any(isinstance(layer, _BatchNorm) for layer in now.model.modules()):
             with torch.no_grad():  # its statistics are of the other weights
-                for step in range(min(len(rows), STATISTICS_BATCHES)):
-                    now.model(batch(step)[0])
+                for x, _ in batches(STATISTICS_BATCHES):
+                    self.runner.call(now.model, x)
         loss, correct, labelled = (torch.stack(column).double().sum().item() for column in zip(*figures, strict=True))
         group = now.optimizer.param_groups[0]
         scalars = {name: group[key] for name, key in rule.in_group.items()}
@@ -103,7 +114,7 @@ class PlainTrainer:
         validation = self.evaluate(now.model, now.loss, self.data.valid)
         _swap(now.model, now.average)
         self._epoch = Epoch(
-            loss / len(rows), correct / max(labelled, 1), *validation, scalars, _tallies(now.run, events)
+            loss / len(rows), correct / max(labelled, 1), validation, scalars, _tallies(now.run, events)
         )
         changes = _end_epoch(now.run, scalars)
         group.update({rule.in_group[name]: value.item() for name, value in changes.items()})
@@ -118,17 +129,16 @@ class PlainTrainer:
         average = {name: tensor.to("cpu", copy=True) for name, tensor in now.average.items()}
         now.run.record(self._epoch, replace(snapshot, average=average))
 
-    def _step(self, now: _Training, x: Tensor, y: Tensor, uniform: list[float]) -> tuple[Sequence[Tensor], State]:
+    def _step(self, now: _Training, x: Any, y: Tensor, uniform: list[float]) -> tuple[Sequence[Tensor], State]:
         """The first evaluation's loss and counts, and the rule's events."""
         first: list[Tensor] = []
 
         def loss_fn() -> Tensor:
             # Copies, since a rule may evaluate twice and the user's code may write into them.
             with self.runner.training_precision():
-                output = now.model(x.clone())
-            logits = self.runner.logits(output)
-            counts = () if first else count_correct(logits, y)
-            loss = now.loss(logits, y.clone())
+                output = self.runner.call(now.model, each_tensor(Tensor.clone, x))
+            counts = () if first else self.runner.scoring.count_correct(main_output(output), y)
+            loss = now.loss(output, y.clone())
             if not first:
                 first.extend([loss.detach(), *counts])
             return loss
@@ -144,11 +154,10 @@ class PlainTrainer:
         return first, now.run.rule.drive(now.optimizer, closure, loss_fn, uniform)
 
     @torch.no_grad()
-    def evaluate(self, model: nn.Module, loss: Loss, split: Split) -> tuple[float, float]:
+    def evaluate(self, model: nn.Module, loss: Loss, split: AnySplit) -> list[float]:
         model.eval()
         with seeded(0):
-            found_loss, accuracy = self.runner.score(model, loss, split, self.task.batch_size).tolist()
-        return found_loss, accuracy
+            return self.runner.score(model, loss, split, self.task.batch_size, self.task.metric_source).tolist()
 
 
 def _averaged(model: nn.Module) -> dict[str, Tensor]:

@@ -1,10 +1,11 @@
 """One trial's progress: its curves, its best epoch and its state."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from objectives.metrics import METRICS
+from objectives.metrics import ACCURACY
 from objectives.optimizers.rule import Rule
 from objectives.optimizers.schedules import rule_arguments
 from objectives.training.snapshot import Kept
@@ -18,8 +19,7 @@ NOTHING_LEARNT, SOMETHING_LEARNT = 0.02, 0.2
 class Epoch:
     train_loss: float
     train_accuracy: float
-    val_loss: float
-    val_accuracy: float
+    validation: Sequence[float]  # the loss, the accuracy, and the user's metric if there is one
     scalars: dict[str, float]  # the rule's, as they were during the epoch's last step
     tallies: dict[str, list[float]]
 
@@ -80,9 +80,11 @@ class Run:
         return self.task.guess if self.capped else self.task.metric.best(measured)
 
     def record(self, epoch: Epoch, state: Kept) -> None:
-        point: dict[str, float | None] = {"train_loss": epoch.train_loss, "train_accuracy": epoch.train_accuracy}
-        point["val_loss"] = epoch.val_loss
-        point["val_accuracy"] = epoch.val_accuracy if math.isfinite(epoch.val_loss) else None
+        point: dict[str, float | None] = {"train_loss": epoch.train_loss}
+        if ACCURACY in self.task.metrics:
+            point["train_accuracy"] = epoch.train_accuracy
+        for metric, found in self.task.by_metric(epoch.validation).items():
+            point[metric.on_validation] = found if math.isfinite(epoch.validation[0]) else None
         for name, value in (point | self.rule.curves(epoch.scalars, epoch.tallies)).items():
             finite = value is not None and math.isfinite(value)
             self.curves.setdefault(name, []).append(float(f"{value:.7g}") if finite else None)
@@ -95,6 +97,6 @@ class Run:
 
     def figures(self) -> dict[str, Any]:
         """The validation figures of the best epoch, and the rule's own."""
-        names = [metric.on_validation for metric in METRICS.values()]
+        names = [metric.on_validation for metric in self.task.metrics]
         best = {name: self.curves[name][self.best_epoch - 1] for name in names} if self.best_epoch else {}
         return best | self.rule.summary(self.tallies, self.hyperparameters)

@@ -1,21 +1,25 @@
 """Builds the user's module, feeds it and scores it: all that the trainers and the probe do to it alike."""
 
 import copy
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from objectives.data import Data, Split
-from objectives.data.labels import IGNORED
+from objectives.data import Data
+from objectives.data.splits import AnySplit
+from objectives.data.streamed import each_tensor
 from objectives.factories import Source, resolve
 from objectives.models import ModelSpec
 from objectives.randomness import seeded
+from objectives.training.scoring import Layout, Scoring, is_plain_output, main_output
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+Loss = Callable[[Any, Tensor], Tensor]  # of what the model returned, and the labels
 FEW_EXAMPLES = 4
 
 
@@ -26,6 +30,8 @@ class Handling:
     channels_last: bool = False  # it has convolutions, and runs with their weights in that layout
     keeps_inputs: bool = False  # it takes double-precision inputs as they are
     least_batch: int = FEW_EXAMPLES  # or the batch size, for a model that takes no other
+    unpacks: bool = True  # a dict or tuple of inputs becomes its arguments
+    layout: Layout = "second"
 
 
 class ModelRunner:
@@ -33,6 +39,7 @@ class ModelRunner:
         self.spec, self.data, self.device, self.handling = spec, data, device, handling
         self.dtype = torch.float64 if precision == "float64" else torch.float32
         self.bfloat16 = precision == "bfloat16"
+        self.scoring = Scoring(handling.layout, data.has_ignored)
         self.scaling: tuple[Tensor, ...] = ()
         if data.mean is not None and data.std is not None:
             # In the data's own precision if that is higher: a large offset would swallow the rest.
@@ -46,9 +53,9 @@ class ModelRunner:
         with seeded(seed):
             model = _in_precision(self.spec.build(), self.dtype)
             if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
-                x = self.data.train.x[: self.handling.least_batch].cpu()
+                x, _ = next(self.data.train.pieces(self.handling.least_batch, torch.device("cpu")))
                 model.eval()
-                model(self.inputs(x, tuple(t.cpu() for t in self.scaling)))
+                self.call(model, self.inputs(each_tensor(Tensor.cpu, x), tuple(t.cpu() for t in self.scaling)))
         return model
 
     def place(self, model: nn.Module) -> nn.Module:
@@ -64,13 +71,26 @@ class ModelRunner:
 
     def loss(self, source: Source | None) -> Loss:
         if source is None:
-            return _cross_entropy_of_some if self.data.has_ignored else nn.functional.cross_entropy
+            return lambda output, y: self.scoring.default_loss(self.logits(output), y)
         found = resolve(source)
-        loss = found() if isinstance(found, type) else found
-        return _in_precision(copy.deepcopy(loss), self.dtype).to(self.device) if isinstance(loss, nn.Module) else loss
+        own = found() if isinstance(found, type) else found
+        own = _in_precision(copy.deepcopy(own), self.dtype).to(self.device) if isinstance(own, nn.Module) else own
 
-    def inputs(self, x: Tensor, scaling: tuple[Tensor, ...] | None = None) -> Tensor:
-        """Always a new tensor, so that a model that writes into its input cannot alter the data."""
+        def loss(output: Any, y: Tensor) -> Tensor:
+            given = self.logits(output) if is_plain_output(output) else each_tensor(self._widened, output)
+            return own(given, self.scoring.for_own_loss(given, y))
+
+        return loss
+
+    def call(self, model: Callable[..., Any], x: Any) -> Any:
+        if isinstance(x, Tensor) or not self.handling.unpacks:
+            return model(x)
+        return model(**x) if isinstance(x, dict) else model(*x)
+
+    def inputs(self, x: Any, scaling: tuple[Tensor, ...] | None = None) -> Any:
+        """Always new tensors, so that a model that writes into its input cannot alter the data."""
+        if not isinstance(x, Tensor):
+            return each_tensor(self.inputs, x)
         scaling = self.scaling if scaling is None else scaling
         if scaling:
             return torch.addcmul(scaling[0], x.to(scaling[0].dtype), scaling[1]).to(self.dtype)
@@ -83,31 +103,50 @@ class ModelRunner:
         return torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
 
     def logits(self, output: Any) -> Tensor:
-        logits = getattr(output, "logits", output)
-        if not isinstance(logits, Tensor):
-            raise TypeError(f"the model must return a tensor of class scores, not a {type(output).__name__}")
-        return logits.to(torch.promote_types(logits.dtype, self.dtype))
+        return self._widened(main_output(output))
 
-    def score(self, model: Callable[[Tensor], Any], loss: Loss, split: Split, size: int) -> Tensor:
-        """The loss and the accuracy. Every piece holds `size` examples: many models cannot take a single one."""
-        count, pieces = len(split.y), []
-        for start in range(0, count, size):
-            x = split.x[start : start + size]
-            filled = x if len(x) == size else x[torch.arange(size, device=x.device) % len(x)]
-            pieces.append(self.logits(model(self.inputs(self.send(filled))))[: len(x)])
-        logits, y = torch.cat(pieces), self.send(split.y)
-        correct, labelled = count_correct(logits, y)
-        return torch.stack([loss(logits, y.clone()).to(logits.dtype), correct.to(logits.dtype) / labelled])
+    def _widened(self, tensor: Tensor) -> Tensor:
+        return tensor.to(torch.promote_types(tensor.dtype, self.dtype)) if tensor.is_floating_point() else tensor
+
+    def score(
+        self, model: Callable[..., Any], loss: Loss, split: AnySplit, size: int, metric: Source | None = None
+    ) -> Tensor:
+        """The loss, the accuracy, and the user's metric if there is one.
+
+        A loss need not be a plain mean, so it sees the whole split; but not where each example has many labels.
+        """
+        outputs, labels, sums = [], [], []
+        for x, y in split.pieces(size, self.device):
+            output = self.call(model, self.inputs(each_tensor(self.send, x)))
+            output = self.logits(output) if is_plain_output(output) else output
+            output, y = each_tensor(partial(_first, len(y)), output), self.send(y)
+            by_batch = y.ndim > 1 or not isinstance(output, Tensor)
+            if metric or not by_batch:
+                outputs.append(self.logits(output))
+                labels.append(y)
+            if by_batch:
+                sums.append(self._sums(output, y, loss))
+        total_loss, correct, labelled = (
+            torch.stack(sums).sum(0) if sums else self._sums(torch.cat(outputs), torch.cat(labels), loss)
+        )
+        figures = [total_loss / labelled, correct / labelled]
+        if metric:
+            figures.append(total_loss.new_tensor(measure(metric, torch.cat(outputs), torch.cat(labels))))
+        return torch.stack(figures)
+
+    def _sums(self, output: Any, y: Tensor, loss: Loss) -> Tensor:
+        correct, labelled = self.scoring.count_correct(self.logits(output), y)
+        weighted = torch.where(labelled > 0, loss(output, y.clone()).double() * labelled, 0)
+        return torch.stack([weighted, correct.double(), labelled.double()])
 
 
-def count_correct(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """How many examples are classed rightly, and how many have a class."""
-    return (logits.argmax(1) == y).sum(), (y != IGNORED).sum()
+def _first(count: int, tensor: Tensor) -> Tensor:
+    return tensor[:count] if tensor.ndim else tensor
 
 
-def _cross_entropy_of_some(logits: Tensor, y: Tensor) -> Tensor:
-    """torch's mean would be NaN for a batch in which every label is ignored."""
-    return nn.functional.cross_entropy(logits, y, reduction="sum") / (y != IGNORED).sum().clamp(min=1)
+def measure(metric: Source, outputs: Tensor, y: Tensor) -> float:
+    """On the host, where scikit-learn's functions work. NaN for outputs that are not finite, which those refuse."""
+    return float(resolve(metric)(outputs.detach().cpu(), y.cpu())) if outputs.isfinite().all() else math.nan
 
 
 def is_double(model: nn.Module) -> bool:

@@ -26,7 +26,16 @@ class Setup:
         task = self.task
         model = task.model_spec if task.builtin else task.traits
         rule = self.rule.step.__module__, sorted(self.example)
-        return model, task.precision, task.augment, task.average, task.batch_size, self.data.has_ignored, rule
+        return (
+            model,
+            task.precision,
+            task.augment,
+            task.average,
+            task.batch_size,
+            self.data.has_ignored,
+            task.traits.handling,
+            rule,
+        )
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,8 @@ def choose(
         # On a CPU the compiler's convolutions and pooling are slower than the library's.
         compiled = seconds > WORTH_COMPILING_SECONDS and not (on_cpu and traits.convolutional)
     reason = "no C++ compiler was found" if compiled and not has_compiler() else ""
+    if compiled and traits.recurrent and not on_cpu:
+        reason = "the compiler does not take cuDNN's recurrent layers"
     compiled = compiled and not reason
     if as_asked or (on_cpu and width == 1 and not compiled):
         return Strategy(False, reason="as asked" if as_asked else reason or "the fast path would gain nothing here")

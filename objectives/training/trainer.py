@@ -8,15 +8,16 @@ import torch
 
 from objectives import cache
 from objectives.data import Data
+from objectives.data.splits import sample_of
 from objectives.errors import describe
 from objectives.optimizers.rule import Rule
+from objectives.spaces import BATCH_SIZE
 from objectives.training.checkpoint import save_checkpoint
 from objectives.training.hardware import device_name, is_out_of_memory, release_memory, take_workspaces
 from objectives.training.packed.compiler import own_source
 from objectives.training.packed.pack import Pack
 from objectives.training.packed.rehearsal import Rehearsal
 from objectives.training.plain import PlainTrainer
-from objectives.training.probe import spread_sample
 from objectives.training.run import Run
 from objectives.training.setup import Listener, Setup
 from objectives.training.strategy import Strategy
@@ -54,10 +55,10 @@ def make_trainer(setup: Setup, strategy: Strategy, listener: Listener) -> tuple[
 def train_briefly(task: Task, data: Data, rule: Rule, hyperparameters: dict[str, Any]) -> None:
     """A step on the host, and a checkpoint of it."""
     size = task.traits.handling.least_batch
-    few = replace(data, train=spread_sample(data.train, size), valid=spread_sample(data.valid, size))
+    few = replace(data, train=sample_of(data.train, size), valid=sample_of(data.valid, size))
     trainer = PlainTrainer(task := replace(task, batch_size=size), few, torch.device("cpu"))
     with warnings.catch_warnings(action="ignore"):
-        trainer.admit(run := Run(task, rule, (0,), hyperparameters))
+        trainer.admit(run := Run(task, rule, (0,), hyperparameters | {BATCH_SIZE: size}))
         trainer.train_epoch()
         trainer.record_epoch()
     save_checkpoint(run)

@@ -63,7 +63,7 @@ def compare(settings: Settings) -> None:
     comparison = Comparison(
         budget=settings.n_trials,
         seeds=settings.seeds,
-        test_examples=len(with_test.data.test.y),
+        test_examples=with_test.data.test.size,
         reference=settings.reference or min(baselines, key=scores.__getitem__),
         reference_given=bool(settings.reference),
         choices=choices,

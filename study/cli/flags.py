@@ -10,8 +10,19 @@ from study.config.errors import InputError, suggest
 from study.config.file import read_config
 from study.config.settings import Settings
 
-_DATA = ("dataset", "data_dir", "image_size", "augment")
-_TRAINING = ("loss", "metric", "epochs", "batch_size", "average", "weight_decay", "safeguard", "precision", "seed")
+_DATA = ("dataset", "data_dir", "image_size", "target", "task", "augment", "transform", "normalise", "stream")
+_TRAINING = (
+    "loss",
+    "metric",
+    "direction",
+    "epochs",
+    "batch_size",
+    "average",
+    "weight_decay",
+    "safeguard",
+    "precision",
+    "seed",
+)
 TASK = ("optimizer", *_DATA, "model", "width", *_TRAINING)
 RUNNING = ("workers", "device", "pack", "compile", "timeout", "lease_seconds", "checkpoint_seconds")
 

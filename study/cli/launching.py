@@ -11,7 +11,7 @@ from storage.database import Database
 from storage.urls import has_password, parse_url
 from study.cli.flags import environment
 from study.cli.terminal import ProgressDisplay, say
-from study.config.settings import Settings
+from study.config.settings import CODE_KEYS, Settings
 from study.planning.job import Job
 from study.planning.plan import Plan, make_plan
 from study.planning.studies import OpenStudy, open_studies, search_job, stored_definition
@@ -53,8 +53,8 @@ def run_job(job: Job, settings: Settings) -> bool:
 def describe_job(plan: Plan, job: Job) -> list[str]:
     settings, task, data = plan.settings, plan.task, plan.data
     lines = [
-        f"Task     {label(settings.dataset)} ({len(data.train.y):,} training and "
-        f"{len(data.valid.y):,} validation examples), "
+        f"Task     {label(settings.dataset)} ({data.train.size:,} training and "
+        f"{data.valid.size:,} validation examples), "
         f"{label(settings.model)} ({task.traits.n_weights:,} weights), "
         f"{plural(task.epochs, 'epoch')}, batch {task.batch_size}{', averaged weights' if task.average else ''}"
     ]
@@ -102,7 +102,7 @@ def _command_line(command: str, settings: Settings, name: str | None = None, wit
     if settings.storage != (environment().get("storage") or Settings.model_fields["storage"].default):
         url = parse_url(settings.storage)
         words += ["--storage", "YOUR_URL" if has_password(url) else settings.storage]
-    for key in ("dataset", "model", "loss") if with_code else ():
+    for key in CODE_KEYS if with_code else ():
         if isinstance(source := getattr(settings, key), str) and is_code(source):
             words.append(f"--{key}={source}")
     return shlex.join([*words, *([f"--name={name}"] if name else [])])

@@ -3,7 +3,6 @@
 from functools import partial
 from pathlib import Path
 
-from objectives.metrics import METRICS
 from study.cli.launching import describe_job, run_job
 from study.cli.terminal import print_table, say
 from study.comparison.selection import final_setting
@@ -16,7 +15,7 @@ from study.planning.plan import make_plan
 from study.planning.reruns import open_retraining, rerun_job
 from study.records.finding import connect, find
 from study.records.trials import RETRAIN
-from study.views.verdict_sections import show_interval
+from study.views.verdict_sections import heading_of, show_interval
 from study.views.words import plural, show_settings
 
 
@@ -44,11 +43,11 @@ def retrain(settings: Settings) -> None:
     if left and not run_job(job, settings):
         return
 
-    table = [["Optimizer", *(f"Test {metric.name}{', %' * metric.is_share}" for metric in METRICS.values()), "Weights"]]
+    table = [["Optimizer", *map(heading_of, plan.task.metrics), "Weights"]]
     for study, (setting,) in runs:
         folder = out / study.definition.optimizer
         figures = patiently(partial(write_retrained, database, study, setting, settings.seeds, folder))
-        cells = (show_interval(figures[metric], metric) for metric in METRICS.values())
+        cells = (show_interval(figures[metric], metric) for metric in plan.task.metrics)
         table.append([study.definition.optimizer, *cells, str(folder)])
     say(f"\nMeans over {plural(settings.seeds, 'fresh seed')}, with 95% intervals, each at its best validation epoch")
     print_table(table)

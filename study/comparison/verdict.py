@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from objectives.metrics import METRICS, Metric
+from objectives.metrics import Metric
 from objectives.optimizers.table import OPTIMIZERS, entry_of
 from storage.database import Database
 from storage.errors import StorageError
@@ -50,7 +50,11 @@ class Verdict:
     @property
     def metric(self) -> Metric:
         """The one that the settings were chosen by."""
-        return METRICS[self.definition.metric]
+        return self.definition.judged_by
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return self.definition.metrics
 
     @property
     def reference(self) -> str:
@@ -62,7 +66,7 @@ class Verdict:
 
     @property
     def comparisons(self) -> int:
-        return len(METRICS) * (len(self.tuned) - 1)
+        return len(self.metrics) * (len(self.tuned) - 1)
 
     def level(self, entry: Entry, metric: Metric) -> Interval:
         return mean_interval(entry.scores(metric), 1, self._resolution(metric))

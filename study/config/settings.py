@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -13,14 +13,10 @@ from objectives.optimizers.entry import Optimizer
 from objectives.optimizers.table import OPTIMIZERS, outside
 from objectives.spaces import Space
 from study.config.errors import InputError, suggest
-from study.config.outside import checked_class, name_for, outside_space
+from study.config.outside import checked_class, name_for, outside_space, task_space
 from study.config.space import checked_setting, configured_space
 
-if TYPE_CHECKING:
-    MetricName = str
-else:
-    MetricName = Literal[*METRICS]
-
+CODE_KEYS = ("dataset", "model", "loss", "metric", "transform")  # these may name the user's own code
 USUAL_SCHEDULE = (10, 128)  # epochs and batch size
 NAMED_DATASETS = {"digits": (20, 32)} | dict.fromkeys(("mnist", "fashion-mnist", "cifar10", "cifar100"), USUAL_SCHEDULE)
 
@@ -43,15 +39,28 @@ class Settings(BaseModel):
         ["sgd-sa", "sgd-g2"], f"repeatable; of {', '.join(OPTIMIZERS)}, or MODULE:CLASS", min_length=1
     )
     optimizers: dict[str, dict[str, Any]] = {}
-    dataset: Source = _about("digits", f"{', '.join(NAMED_DATASETS)}, FILE.npz, an image folder, or FILE.py:FACTORY")
+    dataset: Source = _about(
+        "digits", f"{', '.join(NAMED_DATASETS)}, FILE.npz, FILE.csv, FILE.parquet, an image folder, or FILE.py:FACTORY"
+    )
     data_dir: Path | None = _about(None, "a folder that already holds the named data set's files")
     image_size: int | None = _count(None, 1, 4096, "the side to which an image folder is scaled and cropped")
-    model: Source = _about("mlp", "mlp, cnn, vgg16, resnet34, a torchvision classifier, or FILE.py:FACTORY")
+    target: str | None = _about(None, "the column of a table to predict")
+    task: Literal["classification", "regression"] | None = _about(
+        None, "classification or regression (default: as the labels show)"
+    )
+    transform: Source | None = _about(None, "FILE.py:FUNCTION from each training image to another, such as RandAugment")
+    normalise: Literal["auto", "data", "imagenet"] = _about("auto", "auto is a pretrained timm model's own, else data")
+    stream: bool = _about(False, "read a Dataset through a DataLoader even if it could be held in memory")
+    model: Source = _about("mlp", "mlp, cnn, vgg16, resnet34, a torchvision classifier, timm/NAME, or FILE.py:FACTORY")
     width: int | None = _count(None, 1, 8192, "the width of the model's first hidden layer")
-    loss: Source | None = _about(None, "FILE.py:FUNCTION of (scores, classes), in place of cross-entropy")
-    metric: MetricName = _about(LOSS.name, "the validation figure that a trial is judged by")
+    loss: Source | None = _about(
+        None, "FILE.py:FUNCTION of (scores, classes), in place of cross-entropy or the squared error"
+    )
+    metric: Source = _about(LOSS.name, "what judges a trial: loss, accuracy, or FILE.py:FUNCTION of (outputs, targets)")
+    direction: Literal["minimize", "maximize"] | None = _about(None, "minimize or maximize, for your own metric")
     epochs: int | None = _count(None, 1, 10_000, "epochs in a trial (default: 20 for digits, otherwise 10)")
     batch_size: int | None = _count(None, 1, 1_000_000, "(default: 32 for digits, otherwise 128)")
+    batch_sizes: Any = None  # `batch_size`, when it is a range or choices
     augment: bool = _about(False, "crop and flip training images at random")
     average: bool = _about(False, "validate and keep a running average of the weights")
     weight_decay: Any = _about(None, "L2 coefficient for every optimizer; a range in --config tunes it")
@@ -93,7 +102,7 @@ class Settings(BaseModel):
             raise ValueError("cannot be true or false")
         if isinstance(value, str) and (not value.strip() or re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", value)):
             raise ValueError("cannot be blank or hold control characters")
-        if info.field_name in ("dataset", "model", "loss"):
+        if info.field_name in CODE_KEYS:
             if not (callable(value) or isinstance(value, str | Path)):
                 raise ValueError("must be a name, a path or a function")
             return str(value) if isinstance(value, Path) else value
@@ -112,6 +121,20 @@ class Settings(BaseModel):
         found = {name_for(source): {"class": source} for source in given if is_code(source)}
         names = [name_for(one) if is_code(one) else str(one).lower() for one in given]
         return values | {"optimizer": list(dict.fromkeys(names)), "optimizers": classes | found}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tuned_batch_size(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(given := values.get("batch_size"), Mapping | list | tuple):
+            return {key: value for key, value in values.items() if key != "batch_size"} | {"batch_sizes": given}
+        return values
+
+    @field_validator("metric")
+    @classmethod
+    def _metric(cls, value: Source) -> Source:
+        if not (is_code(value) or value in METRICS):
+            raise ValueError(f"should be {', '.join(METRICS)} or FILE.py:FUNCTION")
+        return value
 
     @field_validator("data_dir", "out")
     @classmethod
@@ -140,9 +163,9 @@ class Settings(BaseModel):
                 )
         for key in ("space", "enqueue"):
             for optimizer in getattr(self, key):
-                if optimizer not in known:
+                if optimizer not in known and (key, optimizer) != ("space", "model"):
                     raise InputError(f"{key}.{optimizer} is not an optimizer{suggest(optimizer, known)}")
-        for optimizer in (*self.space, *self.optimizer):
+        for optimizer in (*self.space.keys() - {"model"}, *self.optimizer):
             self.space_of(optimizer)
         for optimizer, settings in self.enqueue.items():
             for setting in settings:
@@ -163,7 +186,16 @@ class Settings(BaseModel):
     def entry_of(self, optimizer: str) -> Optimizer:
         return OPTIMIZERS.get(optimizer) or outside(self.optimizers[optimizer]["class"])
 
+    @property
+    def task_space(self) -> Space:
+        """What every optimizer's space holds beside its own parameters."""
+        return task_space(self.batch_sizes, self.space.get("model", {}))
+
     def space_of(self, optimizer: str) -> Space:
+        own, shared = self._own_space(optimizer), self.task_space
+        return Space(own.tuned | shared.tuned, own.fixed | shared.fixed)
+
+    def _own_space(self, optimizer: str) -> Space:
         if optimizer in self.optimizers:
             return outside_space(optimizer, self.space.get(optimizer, {}), self.weight_decay)
         switches = {name: getattr(self, name) for name in OPTIMIZERS[optimizer].switches}

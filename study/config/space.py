@@ -7,7 +7,17 @@ from typing import Any
 from objectives.optimizers import schedules
 from objectives.optimizers.entry import MAX_RATES, Limit
 from objectives.optimizers.table import OPTIMIZERS, entry_of
-from objectives.spaces import NamedSets, Range, Space, is_complement, other_form, readable, users_name
+from objectives.spaces import (
+    OF_THE_MODEL,
+    Choices,
+    NamedSets,
+    Range,
+    Space,
+    is_complement,
+    other_form,
+    readable,
+    users_name,
+)
 from study.config.errors import InputError, suggest
 
 MAX_SETS = 100
@@ -48,7 +58,7 @@ def configured_space(name: str, table: Mapping[str, Any], weight_decay: Any, swi
         axes.pop("decay", None)
     elif "decay" in starting:
         axes.setdefault("decay", starting["decay"])
-    tuned = {key: axis for key, axis in axes.items() if isinstance(axis, Range | NamedSets)}
+    tuned = {key: axis for key, axis in axes.items() if isinstance(axis, Range | NamedSets | Choices)}
     fixed = {key: value for key, value in axes.items() if key not in tuned and (key, value) != ("weight_decay", 0)}
     return Space(tuned, fixed)
 
@@ -71,7 +81,7 @@ def checked_setting(name: str, space: Space, given: Mapping[str, Any], origin: s
     fixed = readable(space.fixed)
     sampled = {spelling: key for key in space.tuned for spelling in (key, users_name(key))}
     for spelt, value in given.items():
-        where, key = f"{origin}: {spelt}", spelt.lower().replace("-", "_")
+        where, key = f"{origin}: {spelt}", spelt if spelt in sampled else spelt.lower().replace("-", "_")
         if key in fixed and fixed[key] == value:
             continue
         if key not in sampled:
@@ -82,6 +92,11 @@ def checked_setting(name: str, space: Space, given: Mapping[str, Any], origin: s
             if not named:
                 raise InputError(f"{where} must be one of {', '.join(axis.sets)} (got {value!r:.80})")
             setting[sampled[key]] = named[0]
+            continue
+        if isinstance(axis, Choices):
+            if value not in axis.values:
+                raise InputError(f"{where} must be one of {list(axis.values)} (got {value!r:.80})")
+            setting[sampled[key]] = value
             continue
         number = _number(where, value, ANY)
         _number(f"{origin}: {users_name(key)}", other_form(key, number), _limit(name, users_name(key)))
@@ -94,7 +109,9 @@ def checked_setting(name: str, space: Space, given: Mapping[str, Any], origin: s
 
 def _limit(name: str, key: str) -> Limit:
     shared = {"weight_decay": _NOT_NEGATIVE, "warmup": _SHARE_OF_STEPS}
-    return {**shared, **entry_of(name).limits}.get(key, _POSITIVE if name in OPTIMIZERS else ANY)
+    return {**shared, **entry_of(name).limits}.get(
+        key, _POSITIVE if name in OPTIMIZERS and not key.startswith(OF_THE_MODEL) else ANY
+    )
 
 
 def _number(where: str, given: Any, limit: Limit) -> float:

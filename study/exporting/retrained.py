@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from objectives.metrics import METRICS, Metric
+from objectives.metrics import Metric
 from storage import blobs
 from storage.database import Database
 from study.comparison.statistics import Interval, mean_interval
@@ -22,10 +22,10 @@ def write_retrained(
     """Returns the test figures."""
     with database.reading() as connection:
         runs = results_of(read_history(connection, study), RETRAIN, setting, seeds)
-    tested = {metric: [run.record.figure(metric.on_test) for run in runs] for metric in METRICS.values()}
+    tested = {metric: [run.record.figure(metric.on_test) for run in runs] for metric in study.definition.metrics}
     figures = {m: mean_interval(values) if seeds > 1 else Interval(values[0], math.inf) for m, values in tested.items()}
     names = [f"seed-{seed}.safetensors" for seed in range(seeds)]
-    kept = ("best_epoch", "diverged", *(key for m in METRICS.values() for key in (m.on_validation, m.on_test)))
+    kept = ("best_epoch", "diverged", *(key for m in study.definition.metrics for key in (m.on_validation, m.on_test)))
     about = {
         "study": study.name,
         "uid": study.uid,

@@ -5,6 +5,7 @@ from typing import Any
 
 from objectives.optimizers.entry import milestones
 from objectives.optimizers.schedules import timing_of
+from objectives.spaces import BATCH_SIZE, is_of_the_task
 from objectives.training import averaging
 from study.records.studies import StudyRecord
 
@@ -25,7 +26,11 @@ def averaged(model):
 def optimizer_code(record: StudyRecord, options: Mapping[str, Mapping[str, Any]]) -> str:
     """Whatever comes from the database goes in as a literal."""
     snippet, definition = record.optimizer.snippet, record.definition
-    imports, constants = [snippet.imports], [f"{kind.upper()} = {dict(values)!r}" for kind, values in options.items()]
+    imports, constants = [snippet.imports], []
+    for kind, values in options.items():
+        of_task = {name: value for name, value in values.items() if is_of_the_task(name)}
+        constants.append(f"{kind.upper()} = { {name: v for name, v in values.items() if name not in of_task}!r}")
+        constants += [f"{kind.upper()}_TASK = {of_task!r}"] if of_task else []
     arguments, body = [snippet.arguments], [f"optimizer = {snippet.construction}"]
     if "MILESTONES" in snippet.after_epoch:
         constants.append(f"MILESTONES = {list(milestones(definition.epochs))}")
@@ -35,14 +40,18 @@ def optimizer_code(record: StudyRecord, options: Mapping[str, Mapping[str, Any]]
         arguments.append("weight_decay=0.0")
     if any(map(timing_of, options.values())):
         imports.append("from objectives.optimizers.schedules import follow_schedule")
-        constants.append(f"STEPS = {definition.epochs * (record.training_examples // definition.batch_size)}")
+        size = options.get("chosen", options["best"]).get(BATCH_SIZE, definition.batch_size)
+        constants.append(
+            f"STEPS = {definition.epochs * (record.training_examples // size)}  # with batches of {size:d}"
+        )
         arguments.insert(0 if definition.optimizer_class else 1, 'schedule="step", warmup=0.0')
         body.append("follow_schedule(optimizer, STEPS, schedule, warmup)")
     if definition.average:
         imports.insert(0, "from torch.optim.swa_utils import AveragedModel")
+    batch = "a tuned size" if record.space and BATCH_SIZE in record.space.tuned else definition.batch_size
     first, given = ("model", "model") if snippet.takes_model else ("parameters", "model.parameters()")
     head, steps = "\n".join([*imports, "", *constants]), "\n    ".join(body)
-    return f'''"""Tuned for {definition.epochs} epochs with batches of {definition.batch_size}.
+    return f'''"""Tuned for {definition.epochs} epochs with batches of {batch}.
 
 optimizer, end_epoch = build({given}, **{"CHOSEN" if "chosen" in options else "BEST"})
 

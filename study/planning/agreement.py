@@ -4,7 +4,7 @@ import math
 from itertools import zip_longest
 from typing import Any
 
-from objectives.spaces import NamedSets, Range, Space, other_form, users_name
+from objectives.spaces import Choices, NamedSets, Range, Space, other_form, users_name
 from study.config.errors import InputError
 from study.records.studies import Definition
 
@@ -68,6 +68,8 @@ def _show(name: str, axis: Any) -> str:
     if isinstance(axis, Range):
         low, high = sorted(other_form(name, end) for end in (axis.low, axis.high))
         return f"{low:.6g}..{high:.6g}{' (log)' if axis.log else ''}"
+    if isinstance(axis, Choices):
+        return f"one of {list(axis.values)}"
     if isinstance(axis, NamedSets):
         return f"one of {axis.sets}"
     return "unset" if axis is None else str(other_form(name, axis))

@@ -5,10 +5,11 @@ from typing import Any
 
 from objectives.factories import is_code
 from objectives.optimizers.table import OPTIMIZERS, entry_of
-from objectives.spaces import Range, Space
+from objectives.spaces import BATCH_SIZE, OF_THE_MODEL, Range, Space
 from storage.database import Database
 from study.config.errors import InputError, suggest
-from study.config.settings import Settings
+from study.config.outside import as_table
+from study.config.settings import CODE_KEYS, Settings
 from study.records.finding import all_studies, find
 from study.records.progress import read_progress
 from study.records.studies import OWN_CODE, OurStudy, ours
@@ -65,12 +66,21 @@ def with_stored_task(settings: Settings, searches: list[OurStudy], **chosen: Any
             classes[name] = {"class": source}
     record = searches[0].record
     stored: dict[str, Any] = {key: getattr(record.definition, key) for key in _DEFINED}
+    shared = record.space.tuned | record.space.fixed if record.space else {}
+    if BATCH_SIZE in shared:
+        stored["batch_size"] = as_table(shared[BATCH_SIZE])
+    if "batch_sizes" in given:
+        del stored["batch_size"]
+    model = {key.removeprefix(OF_THE_MODEL): as_table(a) for key, a in shared.items() if key.startswith(OF_THE_MODEL)}
+    given["space"] = ({"model": model} if model else {}) | settings.space
     for key, source in record.sources:
-        if key in (*given, "optimizer") or (
-            key == "data_dir" and "dataset" in given and given["dataset"] != record.sources.dataset
+        if (
+            source is None
+            or key in (*given, "optimizer")
+            or (key == "data_dir" and "dataset" in given and given["dataset"] != record.sources.dataset)
         ):
             continue
-        if key in ("dataset", "model", "loss") and source and (source == OWN_CODE or is_code(source)):
+        if key in CODE_KEYS and (source == OWN_CODE or is_code(source)):
             raise InputError(
                 f"the studies use your own {key}, and code is never run from a database. Give --{key} or --config."
             )

@@ -9,23 +9,19 @@ from typing import Any
 
 import torch
 
-from objectives.data import Data, load_data
+from objectives.data import Data
 from objectives.errors import TaskError, describe
 from objectives.factories import Source, is_code, label
-from objectives.metrics import METRICS
-from objectives.models import ModelSpec, is_torchvision
 from objectives.spaces import Space
 from objectives.training import strategy
-from objectives.training.gpus import check_bfloat16
 from objectives.training.hardware import find_devices, threads_for, usable_cores
 from objectives.training.packed.check import why_not_packed
-from objectives.training.probe import probe, runs_in_bfloat16
-from objectives.training.task import Task, Traits
+from objectives.training.task import Task
 from objectives.training.trainer import train_briefly
 from storage.database import Database
-from study.config.errors import InputError
-from study.config.settings import NAMED_DATASETS, USUAL_SCHEDULE, Settings
+from study.config.settings import NAMED_DATASETS, Settings
 from study.planning.job import Job, Placement, Schedule, StudyJob
+from study.planning.task import checked_task
 from study.records.studies import OWN_CODE, Definition, Inputs, OurStudy, Sources, StudyRecord
 
 
@@ -52,11 +48,13 @@ class Plan:
             data=self.data.fingerprint,
             model=label(settings.model),
             width=settings.width,
-            loss=label(settings.loss or "cross-entropy"),
+            loss=label(settings.loss or ("squared error" if self.data.regression else "cross-entropy")),
             signature=[] if task.builtin else list(task.traits.signature),
             response=[] if task.builtin else list(task.traits.response),
             parameters="" if task.builtin else f"{task.traits.n_weights:,} weights ({task.traits.parameters})",
             metric=task.metric.name,
+            direction=settings.direction if task.metric.is_own else None,
+            regression=self.data.regression,
             guess=task.guess,
             epochs=task.epochs,
             batch_size=task.batch_size,
@@ -80,17 +78,29 @@ class Plan:
             image_size=settings.image_size,
             model=named(settings.model),
             loss=named(settings.loss),
+            metric=named(settings.metric),
+            transform=named(settings.transform),
+            **{key: getattr(settings, key) for key in ("direction", "target", "task", "normalise", "stream")},
             # For the export. Only torch's own classes are ever imported from here.
             optimizer=source if isinstance(source := settings.entry_of(optimizer).source, str) else None,
         )
         mean, std = (None if t is None else t.flatten().tolist() for t in (data.mean, data.std))
+        target_mean, target_std = data.target_scale or (None, None)
         versions = {package: importlib.metadata.version(package) for package in ("torch", "optuna", "numpy")}
         return StudyRecord(
             definition=self.definition(optimizer),
             space=space,
             sources=sources,
-            inputs=Inputs(shape=list(data.shape), mean=mean, std=std, class_names=data.class_names),
-            training_examples=len(data.train.y),
+            inputs=Inputs(
+                shape=list(data.shape),
+                mean=mean,
+                std=std,
+                class_names=data.class_names,
+                features=list(data.features),
+                target_mean=target_mean,
+                target_std=target_std,
+            ),
+            training_examples=data.train.size,
             versions={"python": platform.python_version(), **versions},
         )
 
@@ -99,7 +109,9 @@ class Plan:
         all_trials = trials * len(self.settings.launched)
         if (entry := self.settings.entry_of(optimizer)).source:
             return strategy.Strategy(False, reason="for outside optimizers")
-        work = strategy.Work(trials, all_trials, len(self.data.train.y), entry.passes, self.workers)
+        if self.settings.task_space.tuned:
+            return strategy.Strategy(False, reason="the trials differ in their model or their batch size")
+        work = strategy.Work(trials, all_trials, self.data.train.size, entry.passes, self.workers)
         wish = {"auto": None, "on": True, "off": False}[self.settings.compile]
         check = partial(why_not_packed, self.task, self.data, optimizer, example)
         return strategy.choose(self.task, work, self.devices, self.settings.pack, wish, check)
@@ -138,39 +150,4 @@ def make_plan(settings: Settings, stored: Definition | None, test: bool = False)
     """`stored` is the definition that the studies under this name already have."""
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     devices = find_devices(settings.device)
-    usual_epochs, usual_batch = NAMED_DATASETS.get(str(settings.dataset), USUAL_SCHEDULE)
-
-    def try_model(data: Data) -> tuple[ModelSpec, int, Traits]:
-        n_train = len(data.train.y)
-        # A small data set gets a batch that leaves it several steps an epoch.
-        batch_size = settings.batch_size or min(usual_batch, max(2, n_train // 4))
-        if batch_size > n_train:
-            raise InputError(f"--batch-size {batch_size} is more than the {n_train} training examples")
-        spec = ModelSpec(settings.model, data.shape, data.n_classes, settings.width)
-        return spec, batch_size, probe(spec, data, settings.loss, batch_size)
-
-    count_outputs = (lambda data: try_model(data)[2].outputs) if is_code(settings.model) else None
-    data = load_data(settings.dataset, settings.data_dir, settings.image_size, test, count_outputs)
-    data = data.as_rgb() if is_torchvision(settings.model) else data
-    if settings.augment and len(data.shape) != 3:
-        raise InputError(f"--augment needs images, not examples of shape {data.shape}")
-    model_spec, batch_size, traits = try_model(data)
-    precision: str = settings.precision
-    if precision == "auto":
-        precision = stored.precision if stored else strategy.choose_precision(traits, batch_size, devices)
-        if precision == "bfloat16" and not (stored or model_spec.builtin or runs_in_bfloat16(model_spec, data, traits)):
-            precision = "float32"
-    if precision == "bfloat16" and devices != ["cpu"]:
-        check_bfloat16(devices, stored is not None)
-    task = Task(
-        model_spec,
-        traits,
-        settings.epochs or usual_epochs,
-        batch_size,
-        settings.loss,
-        METRICS[settings.metric],
-        precision,
-        settings.augment,
-        settings.average,
-    )
-    return Plan(settings, task, data, devices)
+    return Plan(settings, *checked_task(settings, stored, devices, test), devices)

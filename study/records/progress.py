@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from objectives.spaces import NamedSets, Space, readable
+from objectives.spaces import Choices, NamedSets, Range, Space, readable
 from storage import trials
 from storage.trials import COUNTED
 from study.records.studies import OurStudy
@@ -48,8 +48,10 @@ def read_progress(connection: sa.Connection, study: OurStudy) -> Progress:
 
 def params_of(trial: Trial, space: Space) -> dict[str, Any]:
     """As Optuna would give them."""
-    stored = {name: (axis, trial.params[name]) for name, axis in space.tuned.items() if name in trial.params}
-    return {
-        name: list(axis.sets)[int(value)] if isinstance(axis, NamedSets) else int(value) if axis.integer else value
-        for name, (axis, value) in stored.items()
-    }
+
+    def value_of(axis: Range | NamedSets | Choices, stored: float) -> Any:
+        if isinstance(axis, Range):
+            return int(stored) if axis.integer else stored
+        return (list(axis.sets) if isinstance(axis, NamedSets) else axis.values)[int(stored)]
+
+    return {name: value_of(axis, trial.params[name]) for name, axis in space.tuned.items() if name in trial.params}

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import sqlalchemy as sa
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
-from objectives.metrics import METRICS, Metric
+from objectives.metrics import METRICS, Metric, own_metric, reported
 from objectives.optimizers.entry import Optimizer
 from objectives.optimizers.table import OPTIMIZERS, entry_of
 from objectives.spaces import Space
@@ -18,15 +18,6 @@ from study.records.record import Record
 
 RERUNS, RETRAINING = "-reruns", "-retrain-{epochs}"
 OWN_CODE = "your own code"
-
-
-def _among(known: Mapping[str, object]) -> AfterValidator:
-    def check(name: str) -> str:
-        if name not in known:
-            raise ValueError(name)
-        return name
-
-    return AfterValidator(check)
 
 
 class Definition(Record):
@@ -42,7 +33,9 @@ class Definition(Record):
     signature: list[float] = []  # what the user's own model and loss give on seeded examples
     response: list[float] | None = None  # the same at other weights; None, like the next, in format 1
     parameters: str | None = None  # which ones train
-    metric: Annotated[str, _among(METRICS)]
+    metric: str
+    direction: Literal["minimize", "maximize"] | None = None  # of the user's own metric
+    regression: bool = False
     guess: float
     epochs: int
     batch_size: int = 0
@@ -55,7 +48,21 @@ class Definition(Record):
     def _known(self) -> Self:
         if not (self.optimizer_class or self.optimizer in OPTIMIZERS):
             raise ValueError(self.optimizer)
+        if not (self.direction or self.metric in METRICS):
+            raise ValueError(self.metric)
         return self
+
+    @property
+    def judged_by(self) -> Metric:
+        return (
+            own_metric(self.metric, self.direction == "minimize", self.guess)
+            if self.direction
+            else METRICS[self.metric]
+        )
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return reported(self.judged_by, self.regression)
 
 
 class Budget(Record):
@@ -80,6 +87,13 @@ class Sources(Record):
     model: str | None = None
     loss: str | None = None
     optimizer: str | None = None
+    metric: str | None = None
+    direction: str | None = None
+    target: str | None = None
+    task: str | None = None
+    transform: str | None = None
+    normalise: str | None = None
+    stream: bool | None = None
 
 
 class Inputs(Record):
@@ -89,6 +103,9 @@ class Inputs(Record):
     mean: list[float] | None = None
     std: list[float] | None = None
     class_names: list[str] = []
+    features: list[dict[str, Any]] = []  # how each input is made from a table's columns
+    target_mean: list[float] | None = None  # a prediction is the output × target_std + target_mean
+    target_std: list[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -157,7 +174,7 @@ class StudyRecord(Record):
 
     @property
     def metric(self) -> Metric:
-        return METRICS[self.definition.metric]
+        return self.definition.judged_by
 
     @property
     def optimizer(self) -> Optimizer:

@@ -35,6 +35,8 @@ class TrialRecord(Record):
     val_accuracy: float | None = None
     test_loss: float | None = None
     test_accuracy: float | None = None
+    val_metric: float | None = None  # the user's own
+    test_metric: float | None = None
     error: str | None = None
 
     def figure(self, name: str) -> Any:

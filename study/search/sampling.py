@@ -19,7 +19,7 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState
 
-from objectives.spaces import NamedSets, Range, Space
+from objectives.spaces import Choices, NamedSets, Range, Space
 from storage.trials import UNFINISHED
 from study.analysis.model import Model, one_thread
 from study.analysis.optimum import Setting, contenders, recommend
@@ -41,7 +41,9 @@ STRAGGLERS = 4  # trials that confirmation does not wait for, if the search has 
 PLATEAU = 0.25  # of the deviation between seeds: a smaller expected gain is not worth a whole run
 
 
-def distribution_of(axis: Range | NamedSets) -> BaseDistribution:
+def distribution_of(axis: Range | NamedSets | Choices) -> BaseDistribution:
+    if isinstance(axis, Choices):
+        return CategoricalDistribution(axis.values)
     if isinstance(axis, NamedSets):
         return CategoricalDistribution(list(axis.sets))
     if axis.integer:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from objectives.metrics import METRICS, Metric
+from objectives.metrics import Metric
 from study.analysis.findings import AVERAGED
 from study.comparison.statistics import LEVEL, Interval, expected_best, mean_interval
 from study.comparison.verdict import Entry, Verdict
@@ -12,6 +12,7 @@ from study.views.page import Section
 from study.views.style import COLOURS, TEXT, Figure, axis, figure, plain, rounded, value_axis
 from study.views.words import plural, show_settings
 
+_GAP = 0.08  # of the width, between panels
 _CONFIDENCE = f"{1 - LEVEL:.0%}"
 
 
@@ -24,18 +25,24 @@ def show_interval(interval: Interval, metric: Metric | None = None, signed: bool
     return f"{scale * interval.mean:{'+' if signed else ''}.{digits}f} ± {scale * interval.half_width:.{digits}f}"
 
 
+def heading_of(metric: Metric) -> str:
+    return f"Test {metric.name}{', %' if metric.is_share else ''}"
+
+
 def _sentence(verdict: Verdict, entry: Entry) -> str:
-    signs = {metric: metric.sign * verdict.difference(entry, metric).sign for metric in METRICS.values()}
+    signs = {metric: metric.sign * verdict.difference(entry, metric).sign for metric in verdict.metrics}
     clear = [f"{'better' if sign < 0 else 'worse'} {metric.name}" for metric, sign in signs.items() if sign]
     return f"{entry.optimizer} against {verdict.reference}: {' and '.join(clear) or 'no clear difference'}."
 
 
 def _scores(verdict: Verdict) -> Section:
     rivals = [entry for entry in verdict.tuned if entry.optimizer != verdict.reference]
-    table = [["Optimizer", "Test accuracy, %", "Difference", "Test loss", "Difference", "Diverged"]]
+    table = [
+        ["Optimizer", *(cell for metric in verdict.metrics for cell in (heading_of(metric), "Difference")), "Diverged"]
+    ]
     for entry in verdict.entries:
         row = [entry.label]
-        for metric in METRICS.values():
+        for metric in verdict.metrics:
             difference = show_interval(verdict.difference(entry, metric), metric, True) if entry in rivals else ""
             row += [show_interval(verdict.level(entry, metric), metric), difference]
         table.append([*row, f"{sum(run.record.diverged for run in entry.runs)} of {len(entry.runs)}"])
@@ -59,7 +66,9 @@ def _scores(verdict: Verdict) -> Section:
 
 def _differences_figure(verdict: Verdict, rivals: list[Entry]) -> Figure:
     data, layout = [], {}
-    for number, (metric, domain) in enumerate(zip(METRICS.values(), ([0, 0.46], [0.54, 1]), strict=True), 1):
+    width = (1 + _GAP) / len(verdict.metrics)
+    for number, metric in enumerate(verdict.metrics, 1):
+        domain = [(number - 1) * width, min(number * width - _GAP, 1)]
         scale, unit = (100, "points; ") if metric.is_share else (1, "")
         unit += f"{'left' if metric.minimize else 'right'} is better"
         intervals = [verdict.difference(entry, metric) for entry in rivals]

@@ -27,8 +27,11 @@ def start_method() -> str:
     }
     multiprocessing.set_forkserver_preload(_MODULES)
     resource_tracker.ensure_running()  # starting it would release the signals
-    with signals_held(), _environment_with(environment):
-        forkserver.ensure_running()
+    try:
+        with signals_held(), _environment_with(environment):
+            forkserver.ensure_running()
+    except OSError:  # a cluster's TMPDIR may be too long a path for a socket
+        return "spawn"
     return "forkserver"
 
 

@@ -48,6 +48,8 @@ def supervise(job: Job, deadline: float, display: Display) -> tuple[bool, int | 
 def _with_data_on_disk(job: Job) -> Job:
     data = job.data
     assert isinstance(data, Data)
+    if data.is_streamed:
+        return job
     name = cache.digest(data.fingerprint, data.shape, data.mean is None, data.test and fingerprint(data.test))
     return replace(job, data=cache.made_once(cache.folder("splits") / f"{name}.pt", data.save))
 

@@ -11,7 +11,6 @@ import torch
 
 from objectives.data import Data
 from objectives.errors import describe
-from objectives.metrics import METRICS
 from objectives.training.checkpoint import UnusableCheckpoint, restore_checkpoint, save_checkpoint
 from objectives.training.hardware import device_name, free_memory, is_out_of_memory, release_memory
 from objectives.training.outcome import best_weights, figures_on_test
@@ -211,7 +210,7 @@ class TrialLoop:
             self._failures, self._allowed_failures = 0, FAILURES_LATER
 
     def _test(self, run: Run) -> dict[str, Any]:
-        guesses = {metric.on_test: run.task.guess_of(metric) for metric in METRICS.values()}
+        guesses = {metric.on_test: run.task.guess_of(metric) for metric in run.task.metrics}
         return figures_on_test(run, self.data, self.device) or guesses | {"capped": True}
 
     def _may_be_the_best(self, run: Run) -> bool:
@@ -225,6 +224,7 @@ class TrialLoop:
 
     def _weights_file(self, run: Run) -> bytes:
         inputs = {key: json.dumps(value) for key, value in self.study_job.study.record.inputs}
+        inputs["model_arguments"] = json.dumps(dict(run.task.for_trial(run.hyperparameters).model_spec.arguments))
         return safetensors.torch.save(best_weights(run, self.data), inputs)
 
     def _end(self, number: int, ending: Ending) -> None:

@@ -1,6 +1,7 @@
 import json
 import math
 import statistics
+import time
 from collections import Counter
 
 import optuna
@@ -96,6 +97,17 @@ def test_trials_are_stopped_early_unless_that_is_turned_off(command, sqlite_url,
     assert all(len(t.intermediate_values) == 1 for t in pruned)
     command("launch", *flags, "--workers", 1, "--name", "whole", "--pruner", "none")
     assert set(states(sqlite_url, "whole-sgd")) == {"COMPLETE"}
+
+
+def test_the_progress_line_says_that_a_step_is_being_compiled(command, monkeypatch):
+    def slowly(*_):
+        time.sleep(2.5)
+        raise RuntimeError("no compiler today")
+
+    monkeypatch.setattr("study.cli.terminal.PLAIN_SECONDS", 0)
+    monkeypatch.setattr("objectives.training.packed.compiler._build_library", slowly)
+    flags = ("--optimizer", "srk", "--n-trials", 2, "--epochs", 1, "--batch-size", 333, "--compile", "on")
+    assert "; compiling the training step" in command("launch", *flags).out
 
 
 def test_accuracy_can_be_the_metric(command, sqlite_url):

@@ -67,7 +67,7 @@ def test_an_epoch_neither_waits_for_the_device_nor_copies_from_pageable_memory(d
 
 
 @slow
-def test_compiled_code_is_kept_in_the_cache_and_the_progress_line_tells_of_it(launch, tmp_path):
+def test_compiled_code_is_kept_in_the_cache(launch, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     words = (*SHORT, "--n-trials", 2, "--compile", "on", "--pack", 1)
     places = {"STUDY_CACHE": tmp_path / "cache", "TMPDIR": scratch}

@@ -19,7 +19,8 @@ from torch.utils.data import Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
 from objectives.data import DATASETS, Data, image_folder, load_data
-from objectives.data.splits import Examples, prepare
+from objectives.data.preparing import prepare
+from objectives.data.splits import Examples
 from objectives.errors import TaskError
 from study.config.settings import NAMED_DATASETS
 from tests import user_code
@@ -247,7 +248,6 @@ def test_a_factory_is_read_alike_every_time_and_its_tensors_are_kept_as_they_are
         (lambda: (TensorDataset(torch.ones(4, 2), torch.arange(4)),) * 2, "a dict with train"),
         (lambda: torch.utils.data.DataLoader([1]), "expected a Dataset"),
         (lambda: {"train": [(torch.ones(2), 0), (torch.ones(3), 1)]}, "example 1"),
-        (lambda: torchvision.datasets.FakeData(4, (3, 4, 4), 2, lambda _: torch.rand(3)), "random transforms"),
         (lambda: 1 / 0, "ZeroDivisionError"),
     ],
 )

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from objectives import cache
 from objectives.data import Data
+from objectives.data.splits import sample_of
 from objectives.errors import describe
 from objectives.optimizers.schedules import rule_arguments
 from objectives.optimizers.table import OPTIMIZERS
@@ -19,7 +20,7 @@ from objectives.training.packed.compiler import own_source
 from objectives.training.packed.dropout import key_dropout
 from objectives.training.packed.pack import Pack
 from objectives.training.plain import PlainTrainer
-from objectives.training.probe import perturb, spread_sample
+from objectives.training.probe import perturb
 from objectives.training.run import Run
 from objectives.training.setup import Setup
 from objectives.training.snapshot import Snapshot, take_snapshot
@@ -62,7 +63,7 @@ class _KeyedReference(PlainTrainer):
 
 def _check(task: Task, data: Data, optimizer: str, hyperparameters: Mapping[str, Any], stacked: bool) -> str | None:
     size = task.traits.handling.least_batch
-    few = replace(data, train=spread_sample(data.train, STEPS * size), valid=spread_sample(data.valid, 2 * size + 1))
+    few = replace(data, train=sample_of(data.train, STEPS * size), valid=sample_of(data.valid, 2 * size + 1))
 
     def setup(name: str, settings: Mapping[str, Any], precision: str) -> Setup:
         return Setup(replace(task, batch_size=size, precision=precision), few, OPTIMIZERS[name].rule, settings, _CPU)

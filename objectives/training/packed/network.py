@@ -37,6 +37,9 @@ class Network:
             if name != first[tensor] and first[tensor] not in self.frozen
         }
         self.model.to(runner.device)
+        for layer in self.model.modules():
+            if isinstance(layer, nn.RNNBase):  # on a GPU it would move its weights out of the flat vector
+                layer.flatten_parameters = lambda: None  # type: ignore[method-assign]
         # The check against the plain trainer shows that these are the same in every trial.
         self.constants = {name: value for name, value in state_of(self.model).items() if name not in self.shapes}
         if runner.bfloat16 and vmapped:  # under vmap these cannot mix precisions

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from objectives.data import Data
+from objectives.data.splits import in_memory
 from objectives.errors import describe
 from objectives.optimizers.rule import State, pick, scalars
 from objectives.optimizers.schedules import factor, rule_arguments, timing_of
@@ -189,19 +190,19 @@ class Pack:
         (state, scalars, validation), self.readings = self.readings, None
         during = {name: values.tolist() for name, values in scalars.items()}
         rows = zip(self.places, state["tallies"].tolist(), validation.tolist(), strict=True)
-        for place, (run, (loss, correct, labelled, *counts), (val_loss, val_accuracy)) in enumerate(rows):
+        for place, (run, (loss, correct, labelled, *counts), validated_figures) in enumerate(rows):
             if run is None:
                 continue
             tallies = {}
             for name, length in self.rule.tallies:
                 tallies[name], counts = counts[:length], counts[length:]
             own = {name: values[place] for name, values in during.items()}
-            epoch = Epoch(loss / self._steps, correct / max(labelled, 1), val_loss, val_accuracy, own, tallies)
+            epoch = Epoch(loss / self._steps, correct / max(labelled, 1), validated_figures, own, tallies)
             run.record(epoch, FlatState(self.network, self.rule, {name: t[place] for name, t in state.items()}))
 
     @property
     def _steps(self) -> int:
-        return len(self.data.train.y) // self.task.batch_size
+        return self.data.train.size // self.task.batch_size
 
     def _scheduled_rates(self) -> Tensor | None:
         """A row for each step of the epoch, and a last one with the rates as they are."""
@@ -222,7 +223,7 @@ class Pack:
     def _draw(self, seed: tuple[int, ...], epoch: int) -> list[Tensor]:
         if ready := self._drawn_ahead.get((seed, epoch)):
             return ready
-        task, x = self.task, self.data.train.x
+        task, x = self.task, in_memory(self.data.train).x
         rows, uniform, key, crops = map(
             torch.from_numpy, draw_epoch(seed, epoch, len(x), task.batch_size, task.augment)
         )
@@ -230,7 +231,7 @@ class Pack:
         return [rows if x.is_cpu else send(rows), send(uniform.to(self.runner.dtype)), send(key), send(crops)]
 
     def _batches(self) -> Iterator[tuple[Tensor, ...]]:
-        x, y = self.data.train
+        x, y = in_memory(self.data.train)
         keys = [(run.seed, run.epoch + 1) if run else _IDLE for run in self.places]
         drawn = {key: self._draw(*key) for key in set(keys)}
         rows, uniform, key, crops = (torch.stack(each, 1) for each in zip(*map(drawn.get, keys), strict=True))
@@ -246,7 +247,7 @@ class Pack:
         split, size = self.data.valid, self.task.batch_size
         if self.runner.handling.least_batch == FEW_EXAMPLES:
             most = max(size, self._piece_bytes // (self.stack * self.task.traits.activations))
-            size = max(2, math.ceil(len(split.y) / math.ceil(len(split.y) / most)))
+            size = max(2, math.ceil(split.size / math.ceil(split.size / most)))
 
         def score(w: Tensor, buffers: State) -> Tensor:
             return self.runner.score(partial(self.network.output, w, buffers), self.loss, split, size)
@@ -257,6 +258,6 @@ class Pack:
                 return over_pack(score, self.stack)(stack["weights"], buffers_of(stack))
 
         # Idle lanes cost nothing here.
-        idle = state["weights"].new_zeros(1, 2)
+        idle = state["weights"].new_zeros(1, 2, dtype=torch.float64)
         starts = range(0, self.width, self.stack)
         return torch.cat([idle if self.stack == 1 and not self.places[at] else of_stack(at) for at in starts])

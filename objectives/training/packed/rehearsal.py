@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from objectives.data import Split
+from objectives.data.splits import in_memory
 from objectives.training.packed.check import train_in_a_pack, train_plainly
 from objectives.training.packed.pack import Pack
 from objectives.training.run import Run
@@ -27,8 +28,8 @@ class Rehearsal:
 
     def __init__(self, setup: Setup) -> None:
         whole, task = setup.data, setup.task
-        train = Split(*(t[: task.batch_size].cpu() for t in whole.train))
-        valid = Split(*(t[: task.traits.handling.least_batch].cpu() for t in whole.valid))
+        train = Split(*(t[: task.batch_size].cpu() for t in in_memory(whole.train)))
+        valid = Split(*(t[: task.traits.handling.least_batch].cpu() for t in in_memory(whole.valid)))
         self.data = replace(whole, train=train, valid=valid)
         here = replace(setup, data=self.data)
         precise = replace(task, precision="float32") if task.precision == "bfloat16" else task

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map
 from objectives.optimizers.rule import Minibatch, Rule, State, with_weight_decay
 from objectives.training.augmentation import crop_and_flip
 from objectives.training.packed.network import Network, buffers_of
-from objectives.training.runner import Loss, count_correct
+from objectives.training.runner import Loss
 from objectives.training.task import Task
 
 # Takes a minibatch (x, y, uniform, key, crops), the normalisation and the state, which it updates in place.
@@ -42,8 +42,7 @@ def make_step(
             buffers = {name: buffer.clone() for name, buffer in buffers_of(state).items()}
             with network.runner.training_precision():
                 output = network.output(w, buffers, x.clone(), key)  # the model may write into it
-            logits = network.runner.logits(output)
-            return loss_of(logits, y), (logits.detach(), buffers)
+            return loss_of(output, y), (network.runner.logits(output).detach(), buffers)
 
         w = state["weights"]
         # The buffers of this first evaluation are the ones that are kept.
@@ -53,7 +52,7 @@ def make_step(
             batch = with_weight_decay(batch, w, state["weight_decay"])
         move = rule.step(w, state, batch, uniform)
         counts = rule.tally(move.events)
-        tallies = [loss, *count_correct(logits, y), *(counts[name] for name, _ in rule.tallies)]
+        tallies = [loss, *network.runner.scoring.count_correct(logits, y), *(counts[name] for name, _ in rule.tallies)]
         total = state["tallies"] + torch.cat([tally.to(w.dtype).reshape(-1) for tally in tallies])
         return {"weights": move.weights, "tallies": total, **move.changes, **buffers}
 
