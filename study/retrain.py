@@ -17,20 +17,8 @@ def _retrain(settings: Settings) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    keys = (
-        "epochs",
-        "seeds",
-        "out",
-        "optimizer",
-        "dataset",
-        "data_dir",
-        "model",
-        "loss",
-        "metric",
-        "direction",
-        "transform",
-        *RUNNING,
-    )
+    where = ("dataset", "data_dir", "transform", "model", "loss", "metric")  # for code, and for data that has moved
+    keys = ("epochs", "seeds", "out", "optimizer", *where, *RUNNING)
     run_command("retrain", __doc__, keys, _retrain, arguments)
 
 

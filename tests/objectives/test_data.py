@@ -100,7 +100,7 @@ def test_given_splits_are_kept_and_the_test_split_is_not_read(npz, tmp_path):
         ({"a": X, "b": Y}, "it holds: a, b"),
         ({"x": X, "y": Y[1:]}, "60 examples and 59 labels"),
         ({"x": X[:, :3], "y": Y}, "first or last"),
-        ({"x": X, "y": Y / 2}, "whole numbers"),
+        ({"x": X, "y": Y / 2, "class_names": ["a", "b"]}, "whole numbers"),
         ({"x": X, "y": Y * 0}, "1 classes"),
         ({"x": np.where(np.arange(60)[:, None] == 7, np.nan, 1.0), "y": Y}, "example 7 holds NaN"),
         ({"x": X, "y": Y.astype(object)}, "plain arrays"),
