@@ -41,7 +41,18 @@ def prepare(
         train, valid, tested = splits["train"], splits["valid"], splits["test"] if test else None
         has_ignored, identity = not regression and bool((train.y == IGNORED).any()), fingerprint(train, valid)
         return Data(
-            train, valid, tested, mean, std, names, outputs, has_ignored, identity, features=examples.features, **more
+            train,
+            valid,
+            tested,
+            mean,
+            std,
+            names,
+            outputs,
+            has_ignored,
+            identity,
+            features=examples.features,
+            left_out=examples.left_out,
+            **more,
         )
 
     if regression:

@@ -39,6 +39,7 @@ class Examples:
     class_names: Sequence[str] | None = None
     normalise: bool = True
     features: Sequence[dict[str, Any]] = ()  # how each input was made from a table's columns
+    left_out: Sequence[str] = ()  # columns that give none
     thin: float = THIN  # see `is_regression`
 
 
@@ -97,6 +98,7 @@ class Data:
     regression: bool = False
     target_scale: tuple[list[float], list[float]] | None = None  # the mean and deviation taken out of the targets
     features: Sequence[dict[str, Any]] = ()
+    left_out: Sequence[str] = ()
 
     @property
     def is_streamed(self) -> bool:

@@ -3,6 +3,7 @@
 import csv
 import difflib
 import math
+import re
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ MOST_CATEGORIES = 100  # of a text column: rarer values, and those seen once, al
 MOSTLY = 0.9  # a column with this share of numbers holds slips, not categories
 _SEPARATORS, _LINES_ABOVE = ",;\t|", 50
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
+_SPACED_THOUSANDS = re.compile(r"(?<=\d)[ \xa0\u202f'](?=\d{3}\b)")
 # By the decimal mark; the other mark may part thousands.
 _NUMBER = {
     mark: rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\{other}\d{{3}})+)(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][+-]?\d+)?"
@@ -37,6 +39,7 @@ def read_table(path: Path, target: str | None) -> Examples:
         raise
     except (OSError, ValueError, csv.Error) as error:
         raise TaskError(f"cannot read {path} as a table ({describe(error)})") from error
+    target = target if target in table else next((n for n in table if str(n).casefold() == target.casefold()), target)
     if target not in table:
         raise _no_such_column(path, target, list(map(str, table)))
     table = table[table[target].notna()]
@@ -48,8 +51,9 @@ def read_table(path: Path, target: str | None) -> Examples:
     x = np.column_stack([_values(table[feature["column"]], feature) for feature in features])
     y = table[target].to_numpy(float if _is_numeric(table[target]) else str)
     parts = {"train": (x, as_labels(y, f"{path}: {target}"))}
+    left_out = [str(name) for name in inputs if not any(feature["column"] == str(name) for feature in features)]
     # A column of whole numbers is an amount far more often than an array of them is.
-    return Examples(str(path), parts, has_test=False, features=features, thin=math.inf)
+    return Examples(str(path), parts, has_test=False, features=features, left_out=left_out, thin=math.inf)
 
 
 def _read_text(path: Path, target: str) -> pd.DataFrame:
@@ -61,7 +65,7 @@ def _read_text(path: Path, target: str) -> pd.DataFrame:
         for number, line in enumerate(lines)
         for separator in _SEPARATORS
     ]
-    headers = [row for row in rows if target in row[2] and sum(map(bool, row[2])) > 1]
+    headers = [row for row in rows if target.casefold() in map(str.casefold, row[2]) and sum(map(bool, row[2])) > 1]
     if not headers:
         raise _no_such_column(
             path, target, max((row[2] for row in rows), key=lambda cells: len(set(cells)), default=[])
@@ -77,9 +81,10 @@ def _read_text(path: Path, target: str) -> pd.DataFrame:
 
 
 def _with_numbers(path: Path, table: pd.DataFrame) -> pd.DataFrame:
-    marks = {}
+    marks, typed = {}, {}
     for name in table:
-        cells = table[name].dropna()
+        typed[name] = table[name].str.replace("−", "-").str.replace(_SPACED_THOUSANDS, "", regex=True)
+        cells = typed[name].dropna()
         fits = {mark: cells.str.fullmatch(pattern) for mark, pattern in _NUMBER.items()}
         if possible := [mark for mark, fit in fits.items() if fit.all()]:
             marks[name] = possible
@@ -91,7 +96,7 @@ def _with_numbers(path: Path, table: pd.DataFrame) -> pd.DataFrame:
         mark = possible[0] if len(possible) == 1 or len(certain) != 1 else next(iter(certain))
         if len(possible) == 2 and len(certain) != 1 and table[name].str.contains(",").any():
             raise TaskError(f"{path}: in {name}, a comma could part thousands or decimals. Save it without thousands.")
-        plain = table[name].str.replace("," if mark == "." else ".", "").str.replace(",", ".")
+        plain = typed[name].str.replace("," if mark == "." else ".", "").str.replace(",", ".")
         table[name] = plain.astype(float)
     return table
 

@@ -62,6 +62,8 @@ def describe_job(plan: Plan, job: Job) -> list[str]:
         lines.append(
             "         digits is small and needs no download; for a larger data set, add --dataset fashion-mnist"
         )
+    if data.left_out:
+        lines.append(f"         left out, as empty or as text that never repeats: {', '.join(data.left_out):.200}")
     if task.traits.strays:
         lines.append(
             "         it uses weights that are not among its parameters: as in a plain loop, they do not train"

@@ -223,14 +223,19 @@ def saved(before="", after="", encoding="utf-8", **options):
         saved("Prices in 2024;;;\n;;;\n", ";;;\n\n", sep=";"),
         saved("Houses, by price\n\n", index=True),
         saved(sep=";", float_format="{:,.3f}".format),
+        saved(sep=";", float_format=lambda v: f"{v:_.3f}".replace("_", "\xa0").replace(".", ",")).replace(
+            b"price", b"Price"
+        ),
     ],
-    ids=["German", "tabs", "a padded title", "a title and an index", "thousands"],
+    ids=["German", "tabs", "a padded title", "a title and an index", "thousands", "French"],
 )
 def test_a_table_as_a_spreadsheet_saves_it_equals_the_parquet_one(tmp_path, content):
     TABLE.to_parquet(tmp_path / "a.parquet")
     (tmp_path / "a.csv").write_bytes(content)
     text, parquet = (load_data(str(tmp_path / name), target="price") for name in ("a.csv", "a.parquet"))
-    assert text.fingerprint == parquet.fingerprint and text.regression and text.shape == (6,)
+    assert (
+        text.fingerprint == parquet.fingerprint and text.regression and text.shape == (6,) and text.left_out == ["id"]
+    )
 
 
 @pytest.mark.parametrize(
