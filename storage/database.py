@@ -105,6 +105,12 @@ class Database:
             connection.execute(sa.select(limit, sa.func.pg_advisory_xact_lock(_key(name))))
             yield
 
+    def flush(self) -> None:
+        """Moves SQLite's log into the database's own file, which is all that people copy. It waits for nobody."""
+        if self.is_sqlite:
+            with self.translating_errors(), self.engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+
     def now(self, connection: sa.Connection) -> float:
         """Seconds on the one clock that all workers share."""
         if self.is_sqlite:

@@ -38,8 +38,20 @@ def shown(url: URL) -> str:
     if url.drivername == "sqlite":
         path = Path(str(url.database))
         return f"sqlite:///{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}"
-    return url.set(drivername="postgresql").difference_update_query(_SECRETS).render_as_string(hide_password=True)
+    return (
+        url.set(drivername="postgresql").difference_update_query(_secret_keys(url)).render_as_string(hide_password=True)
+    )
 
 
 def has_password(url: URL) -> bool:
-    return bool(url.password) or any(key in url.query for key in _SECRETS)
+    return bool(url.password or _secret_keys(url))
+
+
+def _secret_keys(url: URL) -> list[str]:
+    return [key for key in url.query if key.lower() in _SECRETS]
+
+
+def masked(text: str) -> str:
+    """With no password of any URL in it, even of one that was given in the wrong place or taken for a path."""
+    text = re.sub(r"(\w:/+[^\s/:]*:)\S*@", r"\1***@", text)
+    return re.sub(r"(?i)([?&](?:ssl)?password=)[^\s&]+", r"\1***", text)

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from objectives.errors import ModelError, TaskError
 from storage.errors import BadStorage, StorageError
+from storage.urls import masked
 from study.cli.flags import parse
 from study.config.errors import InputError
 from study.config.settings import Settings
@@ -41,7 +42,7 @@ def exit_after(action: Callable[[], None]) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
     except REPORTED as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(masked(f"error: {error}"), file=sys.stderr)
         status = 2 if isinstance(error, InputError | TaskError | BadStorage) else 1
     gc.freeze()  # otherwise, leaving spends most of a second collecting torch's objects
     sys.exit(status)

@@ -13,6 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from storage.urls import masked
 from study.records.progress import Progress
 from study.records.studies import OurStudy
 from study.views.words import show_best
@@ -27,7 +28,7 @@ def console() -> Console:
 
 def say(text: str) -> None:
     with suppress(BrokenPipeError):  # a closed pager must not end the training
-        print(text, flush=True)
+        print(masked(text), flush=True)
 
 
 def print_table(rows: list[list[str]]) -> None:

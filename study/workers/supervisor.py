@@ -146,6 +146,8 @@ class _Supervisor:
         with suppress(Unavailable, Stopped), self.stop.interruptible(), self.job.database.reading() as connection:
             self.progresses = {a.study.id: read_progress(connection, a.study) for a in self.job.study_jobs}
             self.display.show(list(self.progresses.values()), max(self.activities.values(), default=""))
+        with suppress(Unavailable):
+            self.job.database.flush()
         if (done := sum(progress.done for progress in self.progresses.values())) > self.furthest:
             self.crashes, self.furthest = 0, done
 

@@ -7,6 +7,7 @@ from objectives.spaces import NamedSets, Range
 from study.__main__ import COMMANDS
 from study.cli.flags import parse
 from study.config.errors import InputError
+from tests.launches import ROOT
 
 CLEAN = """n_trials = 30
 optimizer = ["sgd-sa", "sgd-g2"]
@@ -118,3 +119,17 @@ assert "torch" not in sys.modules
 """
     shown = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout
     assert shown.count("--storage") == 2 * len(COMMANDS)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--storage", "postgresql://me:s3cret@127.0.0.1:1/db", "status"],
+        ["status", "--config", "postgresql://me:s3cret@127.0.0.1:1/db"],
+        ["status", "--storage", "postgresql://me@127.0.0.1:1/db?Password=s3cret"],
+        ["launch", "--epochs", "postgresql://me:s3cret@127.0.0.1:1/db"],
+    ],
+)
+def test_a_password_in_the_wrong_place_is_not_printed(words):
+    done = subprocess.run([sys.executable, "-m", "study", *words], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode and "error" in done.stderr and "s3cret" not in done.stdout + done.stderr

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import sqlite3
 import time
@@ -231,3 +232,14 @@ def test_a_study_deleted_under_a_launch_stops_it_and_can_be_created_again(start,
         optuna.delete_study(study_name=NAME, storage=study._storage)
     command("launch", "--storage", url, *SLOW)
     assert "was deleted" in launch.finish(1) and results(url) == undisturbed
+
+
+def test_the_sqlite_file_alone_holds_the_finished_trials_after_a_kill(start, sqlite_url, tmp_path):
+    flags = ("--name", "a", "--optimizer", "sgd", "--model", f"{USER_CODE}:Slow", "--epochs", 1, "--compile", "off")
+    launch = start(sqlite_url, *flags, "--workers", 1, "--pack", 1, environment={"PAUSE": "0.01"})
+    launch.until(lambda: "Study" in launch.output and states(sqlite_url, "a-sgd").count("COMPLETE") >= 2)
+    time.sleep(4)
+    os.killpg(launch.process.pid, signal.SIGKILL)
+    launch.process.wait()
+    shutil.copy(tmp_path / "study.db", tmp_path / "copy.db")
+    assert states(f"sqlite:///{tmp_path}/copy.db", "a-sgd").count("COMPLETE") >= 2
