@@ -1,5 +1,5 @@
 """What users run: the commands, the workers and the analysis."""
 
-from study.api import tune
+from study.api import objective, tune
 
-__all__ = ["tune"]
+__all__ = ["objective", "tune"]

@@ -1,15 +1,33 @@
-"""`launch` as a function."""
+"""`launch` as a function, and our training as an Optuna objective."""
 
 import pickle
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import optuna
+
+
+def objective(optimizer: Any, config: str | Path | None = None, **settings: Any) -> "Callable[[optuna.Trial], float]":
+    """A callable for stock `Study.optimize`, which trains one trial. The keywords are those of `tune`.
+
+    optuna.create_study().optimize(objective("sgd-sa", dataset="digits"), n_trials=100)
+    """
+    from study.cli.flags import combine
+    from study.config.errors import InputError
+    from study.workers.objective import Objective
+
+    checked = combine(Path(config) if config else None, settings | {"optimizer": optimizer, "pack": 1}, str)
+    if len(checked.optimizer) > 1:
+        raise InputError("an objective trains with one optimizer")
+    made = Objective(checked)
+    _ = made.setup  # so that bad data or a bad model is refused here, and not as a failed trial
+    return made
 
 
 def tune(config: str | Path | None = None, **settings: Any) -> "dict[str, optuna.Study]":

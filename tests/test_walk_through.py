@@ -135,6 +135,10 @@ def test_the_manuals_commands_run(command, tmp_path):
 
 def test_the_manuals_python_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for block in [*blocks("docs/optimizers.md", "python"), blocks("docs/own-models.md", "python")[1]]:
+    for block in [
+        *blocks("docs/optimizers.md", "python"),
+        *blocks("docs/optuna.md", "python"),
+        blocks("docs/own-models.md", "python")[1],
+    ]:
         exec(block, {"__name__": "__main__"})
     assert len(states(f"sqlite:///{tmp_path}/study.db", "digits-linear-sgd-g2")) == 8

@@ -1,5 +1,6 @@
 """A Dataset that stays where it is, and is read a batch at a time: one that is random, structured or very large."""
 
+import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -78,10 +79,8 @@ class Streamed:
         on_gpu = device.type == "cuda"
         readers = min(MOST_READERS, torch.get_num_threads()) if on_gpu else 0
         batches: Any = _Batches(self, rows, seeds)
-        loader = DataLoader(
-            batches, None, num_workers=readers, collate_fn=lambda batch: batch, generator=torch.Generator()
-        )
-        return iter(loader)
+        options: Any = {"collate_fn": lambda batch: batch, "worker_init_fn": _leave_ctrl_c_to_the_parent}
+        return iter(DataLoader(batches, None, num_workers=readers, generator=torch.Generator(), **options))
 
     def pieces(self, size: int, device: torch.device) -> Iterator[tuple[Any, Tensor]]:
         """As `Split.pieces`."""
@@ -89,6 +88,10 @@ class Streamed:
         rows = np.array([np.resize(np.arange(start, min(start + size, self.size)), size) for start in starts])
         for start, (x, y) in zip(starts, self.batches(rows, starts, device), strict=True):
             yield x, y[: self.size - start]
+
+
+def _leave_ctrl_c_to_the_parent(_: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 class _Batches:

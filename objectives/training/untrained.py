@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from objectives.data import Split
 from objectives.data.splits import sample_of
 from objectives.data.streamed import each_tensor
-from objectives.errors import TaskError
+from objectives.errors import TaskError, describe
 from objectives.factories import Source
 from objectives.training.runner import Loss, ModelRunner, measure
 from objectives.training.scoring import Layout
@@ -33,8 +33,13 @@ def guessed_outputs(runner: ModelRunner, output: Any, y: Tensor, whole: bool = F
 def guessed_metric(metric: Source, runner: ModelRunner, guesses: Tensor, y: Tensor, running: str) -> float:
     """With a little noise, since a correlation or an AUC has no value for equal outputs."""
     noise = torch.randn(guesses.shape, generator=torch.Generator().manual_seed(0)).to(runner.dtype)
-    if not math.isfinite(guess := measure(metric, guesses + 1e-3 * noise, y)):
-        raise TaskError(f"{running} must return one finite number for all the (outputs, targets) of a split")
+    wanted = f"{running} must return one finite number for all the (outputs, targets) of a split"
+    try:
+        guess = measure(metric, guesses + 1e-3 * noise, y)
+    except Exception as error:
+        raise TaskError(f"{wanted}, but gave {describe(error)}") from error
+    if not math.isfinite(guess):
+        raise TaskError(f"{wanted}, but gave {guess}")
     return guess
 
 

@@ -7,6 +7,7 @@ import time
 import psutil
 
 from objectives.factories import is_code, label
+from objectives.spaces import BATCH_SIZE
 from storage.database import Database
 from storage.urls import has_password, parse_url
 from study.cli.flags import environment
@@ -52,11 +53,12 @@ def run_job(job: Job, settings: Settings) -> bool:
 
 def describe_job(plan: Plan, job: Job) -> list[str]:
     settings, task, data = plan.settings, plan.task, plan.data
+    batch = "tuned" if BATCH_SIZE in settings.task_space.tuned else task.batch_size
     lines = [
         f"Task     {label(settings.dataset)} ({data.train.size:,} training and "
         f"{data.valid.size:,} validation examples), "
         f"{label(settings.model)} ({task.traits.n_weights:,} weights), "
-        f"{plural(task.epochs, 'epoch')}, batch {task.batch_size}{', averaged weights' if task.average else ''}"
+        f"{plural(task.epochs, 'epoch')}, batch {batch}{', averaged weights' if task.average else ''}"
     ]
     if settings.dataset == "digits":
         lines.append(

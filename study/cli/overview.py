@@ -39,7 +39,7 @@ def print_overview(settings: Settings) -> None:
                 }
             )
             states = ", ".join(f"{count} {state.lower()}" for state, count in sorted(progress.states.items()))
-            pace = f", {rate:.3g} a minute" if rate else ""
+            pace = f", {rate:,.{0 if rate >= 10 else 2}f} a minute" if rate else ""
             lines.append(
                 f"{study.name}: {progress.finished}{f'/{total}' if total else ''} trials ({states or 'none'}){pace}"
             )

@@ -16,7 +16,7 @@ from study.planning.reruns import open_retraining, rerun_job
 from study.records.finding import connect, find
 from study.records.trials import RETRAIN
 from study.views.verdict_sections import heading_of, show_interval
-from study.views.words import plural, show_settings
+from study.views.words import show_settings
 
 
 def retrain(settings: Settings) -> None:
@@ -49,5 +49,6 @@ def retrain(settings: Settings) -> None:
         figures = patiently(partial(write_retrained, database, study, setting, settings.seeds, folder))
         cells = (show_interval(figures[metric], metric) for metric in plan.task.metrics)
         table.append([study.definition.optimizer, *cells, str(folder)])
-    say(f"\nMeans over {plural(settings.seeds, 'fresh seed')}, with 95% intervals, each at its best validation epoch")
+    basis = f"Means over {settings.seeds} fresh seeds, with 95% intervals" if settings.seeds > 1 else "One fresh seed"
+    say(f"\n{basis}, at the best validation epoch")
     print_table(table)

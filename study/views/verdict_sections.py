@@ -1,5 +1,6 @@
 """A verdict in sentences, tables and figures, for the terminal, the report and the dashboard alike."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ def verdict_sections(verdict: Verdict) -> list[Section]:
 
 def show_interval(interval: Interval, metric: Metric | None = None, signed: bool = False) -> str:
     scale, digits = (100, 2) if metric and metric.is_share else (1, 4)
-    return f"{scale * interval.mean:{'+' if signed else ''}.{digits}f} ± {scale * interval.half_width:.{digits}f}"
+    mean = f"{scale * interval.mean:{'+' if signed else ''}.{digits}f}"
+    return f"{mean} ± {scale * interval.half_width:.{digits}f}" if math.isfinite(interval.half_width) else mean
 
 
 def heading_of(metric: Metric) -> str:

@@ -197,7 +197,7 @@ class TrialLoop:
             run = held.run
             if not run.finished:
                 if self.study_job.schedule.should_stop(held.trial, _points(run, after=0)):
-                    self._end(number, Ending("PRUNED", run.value, _record(run)))
+                    self._end(number, Ending("PRUNED", run.value, record_of(run)))
                 continue
             tested = {}
             if held.trial.record.phase in (VERDICT, RETRAIN):
@@ -206,7 +206,7 @@ class TrialLoop:
                 self.results.final_weights[number] = self._weights_file(run)
             elif not held.trial.record.rerun and run.best and self._may_be_the_best(run):
                 self.results.weights[number] = self._weights_file(run)
-            self._end(number, Ending("COMPLETE", run.value, _record(run, **tested)))
+            self._end(number, Ending("COMPLETE", run.value, record_of(run, **tested)))
             self._failures, self._allowed_failures = 0, FAILURES_LATER
 
     def _test(self, run: Run) -> dict[str, Any]:
@@ -256,7 +256,7 @@ class TrialLoop:
             self.notice(f"A trial failed with {cause}. Another takes its place.")
 
 
-def _record(run: Run, **more: Any) -> TrialRecord:
+def record_of(run: Run, **more: Any) -> TrialRecord:
     more = ({"capped": True} if run.capped else {}) | more
     return TrialRecord(diverged=run.diverged, best_epoch=run.best_epoch, curves=run.curves, **run.figures(), **more)
 

@@ -22,6 +22,15 @@ def colours():
     return TensorDataset(torch.randn(300, 3, 16, 16) + nn.functional.one_hot(y)[..., None, None], y)
 
 
+class Jittered(TensorDataset):
+    def __init__(self):
+        super().__init__(*colours().tensors)
+
+    def __getitem__(self, row):
+        x, y = super().__getitem__(row)
+        return x + torch.rand(1), y
+
+
 class Transformer(nn.Module):
     def __init__(self):
         super().__init__()

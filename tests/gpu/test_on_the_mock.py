@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.gpu import mock
+from tests.gpu import mock, models
 from tests.gpu.models import HUNGRY, MODELS, unplanned
 from tests.launches import ROOT, load, states
 from tests.requirements import missing
@@ -60,6 +60,14 @@ def test_a_launch_runs_as_planned_and_each_worker_opens_one_card(launch, sqlite_
     assert ("the plain trainer" in output) == ("--pack=1" in flags)
     opened = re.findall(r"process (\d+) opens card (\d)", output)
     assert len(dict(opened)) == len(opened) and sorted(card for _, card in opened) == list("0123"[:cards])
+
+
+@slow
+def test_a_streamed_dataset_and_an_average_run_on_a_card(launch, sqlite_url):
+    words = (*SHORT, "--n-trials", 2, "--model", "cnn", "--batch-size", 32, "--average", "--optimizer", "adamw")
+    assert not unplanned(launch(*words, "--name", "packed"))
+    output = launch(*words, "--dataset", f"{models.__file__}:Jittered")
+    assert "DataLoader" in output and not unplanned(output) and states(sqlite_url, "a-adamw") == ["COMPLETE"] * 2
 
 
 def test_an_epoch_neither_waits_for_the_device_nor_copies_from_pageable_memory(driver):
