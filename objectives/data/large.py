@@ -31,7 +31,7 @@ def stream(
     regression = is_regression(labels["train"] if one_each else first, task, origin)
     if not regression and is_one_hot(first):
         raise TaskError(f"{origin}: give each label as a class id, not as a one-hot row")
-    highest = max(int(y.max()) for y in labels.values())
+    highest = max(int(y.max()) for name, y in labels.items() if name != "test")
     if not regression and any(((y < 0) & (y != IGNORED)).any() for y in labels.values()):
         raise TaskError(f"{origin}: class ids cannot be negative, but for {IGNORED}")
     strata = {name: y if one_each and not regression else np.zeros(len(datasets[name])) for name, y in labels.items()}
