@@ -107,4 +107,5 @@ def survey_values(study: optuna.Study) -> list[float]:
     sample = read_sample(study)
     with one_thread():
         ends = infer_ends(sample)[~sample.searched, 0]
-    return sample.scale.value(ends[np.isfinite(ends)]).tolist()
+    # The best of many draws would be the most hopeful one, so none may beat what some trial has reached.
+    return sample.scale.value(np.maximum(ends[np.isfinite(ends)], np.nanmin(sample.scores))).tolist()

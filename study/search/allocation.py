@@ -11,6 +11,7 @@ FIRST_LOOK = 0.1  # of the epochs
 WHOLE_SHARE = 0.3  # of the trials, train to the end. With the others' first tenth, that is 37% of all the epochs
 ANCHOR_SHARE = 0.08  # of the trials, train to the end whatever they show, for forecasts to learn from
 SURVEY_CLAIM = 0.33  # of the other whole runs
+WHOLE_SEARCHES_EACH = 4  # for each parameter, at most: beyond that, whole runs teach more in the survey
 SPARE = 3  # anchors beyond one for each parameter; and the fewest others that may go on
 
 
@@ -51,7 +52,7 @@ class Allocation:
     def whole_searches(self) -> int:
         """Those of them that the survey leaves for the search."""
         surveys = min(self.survey, self.anchors + max(SPARE, round(SURVEY_CLAIM * (self.whole - self.anchors))))
-        return min(self.search, self.whole - surveys)
+        return min(self.search, self.whole - surveys, WHOLE_SEARCHES_EACH * self.n_parameters)
 
 
 def _usual_confirm(n_trials: int) -> int:
