@@ -4,6 +4,7 @@
 and 2,000 test images each.
 """
 
+from study import curves as curves_of
 import tomllib
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def diagnostics(url, name, optimizers):
     rows = []
     for optimizer in optimizers:
         trials = load(url, f"{name}-{optimizer}-reruns").trials
-        curves = [trial.user_attrs["curves"] for trial in trials if trial.user_attrs["phase"] == "verdict"]
+        curves = curves_of([trial) for trial in trials if trial.user_attrs["phase"] == "verdict"]
         for key in sorted(curves[0].keys() & {"h", "worsening_accepted", "train_loss", "val_loss"}):
             whole = np.array([c[key] for c in curves if len(c[key]) == max(len(c[key]) for c in curves)], float)
             rises = f"{np.mean(np.diff(whole) > 0):.0%}" if key.endswith("loss") else ""

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from benchmarks.harness import arguments, work_folder
 from storage import tables
 from storage.errors import StorageError
+from study import curves as curves_of
 from tests.launches import Launch, leftovers, load, rows
 from tests.postgres import Postgres
 
@@ -39,7 +40,7 @@ def check(url, name, count):
     survey = [tuple(trial.params.values()) for trial in trials if trial.user_attrs["phase"] == "survey"]
     assert len(set(survey)) == len(survey)
     for trial in trials:
-        curve = trial.user_attrs["curves"]["val_loss"]
+        curve = curves_of(trial)["val_loss"]
         assert trial.intermediate_values == {epoch: v for epoch, v in enumerate(curve, 1) if v is not None}
     return dict(states)
 

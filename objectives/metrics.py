@@ -1,7 +1,8 @@
 """The figures by which a trial can be judged. Importable without torch."""
 
+import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Metric:
         compare=False
     )  # for a model that has learnt nothing, given its loss and the classes
     is_own: bool = False  # the user's, whose name could be anything, and so is not in its attributes' names
+    is_validated: bool = True  # by us, on the validation split
 
     @property
     def sign(self) -> int:
@@ -22,7 +24,7 @@ class Metric:
 
     @property
     def label(self) -> str:
-        return f"validation {self.name}"
+        return f"validation {self.name}" if self.is_validated else self.name
 
     @property
     def on_validation(self) -> str:
@@ -44,7 +46,7 @@ class Metric:
         return min(values) if self.minimize else max(values)
 
     def show(self, value: float) -> str:
-        return f"{value:.2%}" if self.is_share else f"{value:.4f}"
+        return f"{value:.2%}" if self.is_share else f"{value:.3e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
 
 
 LOSS = Metric("loss", minimize=True, log=True, is_share=False, guess=lambda loss, classes: loss)
@@ -54,6 +56,11 @@ METRICS = {metric.name: metric for metric in (ACCURACY, LOSS)}
 
 def own_metric(name: str, minimize: bool, guess: float) -> Metric:
     return Metric(name, minimize, log=False, is_share=False, guess=lambda loss, classes: guess, is_own=True)
+
+
+def objective_value(minimize: bool, name: str = "objective value") -> Metric:
+    """What the user's own objective returns."""
+    return replace(own_metric(name, minimize, math.nan), is_validated=False)
 
 
 def reported(judged_by: Metric, regression: bool) -> tuple[Metric, ...]:

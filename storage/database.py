@@ -1,5 +1,6 @@
 """Connections, transactions and locks, alike on SQLite and PostgreSQL."""
 
+import os
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ _REFUSALS = ("authentication failed", "does not exist", "no password supplied", 
 _PASSING_STATES = ("08", "40", "57", "53300", "55P03", "25P03")
 _POSTGRES_OPTIONS = {
     "connect_timeout": 5,
+    "prepare_threshold": None,  # PgBouncer gives each transaction another connection
     # Without these, a server whose machine has died is waited for for hours.
     "keepalives_idle": 10,
     "keepalives_interval": 5,
@@ -44,9 +46,25 @@ class Database:
 
     def _engine(self, sqlite_wait: float) -> sa.Engine:
         if self.is_sqlite:
-            return sa.create_engine(self.url, connect_args={"timeout": sqlite_wait}, hide_parameters=True)
+            url = self.url
+            if self._is_frozen():
+                url = url.set(database=self.path.as_uri(), query={"uri": "true", "immutable": "1"})
+            return sa.create_engine(url, connect_args={"timeout": sqlite_wait}, hide_parameters=True)
+        from storage.stalling import ImpatientConnection
+
         options = {key: value for key, value in _POSTGRES_OPTIONS.items() if key not in self.url.query}
-        return sa.create_engine(self.url, connect_args=options, pool_pre_ping=True, hide_parameters=True)
+        engine = sa.create_engine(self.url, connect_args=options, pool_pre_ping=True, hide_parameters=True)
+
+        @sa.event.listens_for(engine, "do_connect")
+        def connect(dialect: object, record: object, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+            return ImpatientConnection.connect(*arguments, **keywords)
+
+        return engine
+
+    def _is_frozen(self) -> bool:
+        """In a read-only folder SQLite cannot make the index of its log. With no log, nobody is writing."""
+        path = self.path
+        return path.is_file() and not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Database, (self.url, self.idle_seconds)
@@ -88,22 +106,20 @@ class Database:
                 connection.execute(sa.select(*calls, *([sa.func.pg_advisory_xact_lock(_key(lock))] if lock else [])))
             yield connection
 
-    @contextmanager
-    def exclusively(self, name: str, wait: float) -> Iterator[None]:
-        """A lock that outlasts transactions and ends with its process. Raises Unavailable after `wait` seconds."""
-        if self.is_sqlite:
-            import filelock
+    def allow_silence(self, connection: sa.Connection) -> None:
+        """For a connection whose statements may take minutes. It is closed afterwards."""
+        if not self.is_sqlite:
+            driver: Any = connection.connection.driver_connection
+            driver.stall_seconds = PATIENCE_SECONDS
+            connection.detach()
 
-            try:
-                with filelock.FileLock(self.path.with_name(f".{self.path.name}.{_key(name):x}.lock"), timeout=wait):
-                    yield
-            except filelock.Timeout:
-                raise Unavailable(f"{self} is busy") from None
-            return
-        with self.translating_errors(), self.engine.begin() as connection:
-            limit = sa.func.set_config("lock_timeout", str(max(1, round(1000 * wait))), True)
-            connection.execute(sa.select(limit, sa.func.pg_advisory_xact_lock(_key(name))))
-            yield
+    def compact(self) -> None:
+        """Frees the space of deleted rows."""
+        with self.translating_errors(), self.engine.connect() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            self.allow_silence(connection)
+            for statement in ("VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)") if self.is_sqlite else ("VACUUM",):
+                connection.exec_driver_sql(statement)
 
     def flush(self) -> None:
         """Moves SQLite's log into the database's own file, which is all that people copy. It waits for nobody."""
@@ -135,14 +151,18 @@ class Database:
             stop=tenacity.stop_after_delay(seconds),
             before_sleep=waiting,
             reraise=True,
-        )(action)
+        )(self.translating_errors()(action))
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
         try:
             yield
-        except DBAPIError as error:
-            translated = self._translate(error)
+        except Exception as error:
+            # Optuna wraps some of the driver's errors in its own.
+            cause = error if isinstance(error, DBAPIError) else error.__cause__
+            if not isinstance(cause, DBAPIError):
+                raise
+            translated = self._translate(cause)
             if isinstance(translated, Unavailable):
                 self.last_outage = time.monotonic()
             raise translated from None

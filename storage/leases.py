@@ -37,9 +37,11 @@ class Worker:
     studies: list[str]
 
     @classmethod
-    def this_process(cls, device: str, studies: list[str]) -> "Worker":
+    def this_process(cls, device: str, studies: list[str], name: str = "") -> "Worker":
         me = psutil.Process()
-        return cls(uuid.uuid4().hex, socket.gethostname(), *this_machine(), me.pid, me.create_time(), device, studies)
+        return cls(
+            name or uuid.uuid4().hex, socket.gethostname(), *this_machine(), me.pid, me.create_time(), device, studies
+        )
 
     def plainly_gone(self) -> bool:
         if (self.boot, self.namespace) != this_machine():
@@ -53,18 +55,24 @@ class Worker:
             return False
 
 
-def renew(database: Database, connection: sa.Connection, worker: Worker, seconds: float) -> None:
-    expires = database.now(connection) + seconds
-    if not connection.execute(
-        sa.update(t.workers).where(t.workers.c.worker == worker.worker), {"expires": expires}
-    ).rowcount:
-        connection.execute(sa.insert(t.workers), asdict(worker) | {"expires": expires})
+def renew(database: Database, connection: sa.Connection, worker: Worker, seconds: float, silent: float = 0) -> None:
+    """`silent` is the time since its trials last made progress."""
+    changes = {"expires": database.now(connection) + seconds, "silent": silent}
+    if not connection.execute(sa.update(t.workers).where(t.workers.c.worker == worker.worker), changes).rowcount:
+        connection.execute(sa.insert(t.workers), asdict(worker) | changes)
+
+
+def silences(connection: sa.Connection) -> dict[str, float]:
+    """By worker, as at its last heartbeat."""
+    return {
+        row.worker: row.silent or 0 for row in connection.execute(sa.select(t.workers.c.worker, t.workers.c.silent))
+    }
 
 
 def live_workers(database: Database, connection: sa.Connection, grace: float = 0) -> list[Worker]:
     """After an outage nobody could renew, so for `grace` seconds after one no lease counts as expired."""
     lenient = time.monotonic() - database.last_outage < grace
-    query = sa.select(*(column for column in t.workers.c if column.name != "expires"))
+    query = sa.select(*(column for column in t.workers.c if column.name not in ("expires", "silent")))
     rows = connection.execute(query if lenient else query.where(t.workers.c.expires > database.now(connection)))
     return [worker for row in rows if not (worker := Worker(**row._asdict())).plainly_gone()]
 

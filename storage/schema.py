@@ -1,14 +1,18 @@
 """Creates and upgrades the tables, once however many processes start together."""
 
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from storage.database import Database
-from storage.errors import BadStorage
+from storage.errors import BadStorage, Unavailable
 
 VERSION_TABLE = "sgd_study_version"  # Optuna owns `alembic_version`
-VERSION = 2
+VERSION = 3
+OPTUNAS_VERSION = "v3.2.0.a"
 
 
 def exists(database: Database) -> bool:
@@ -17,47 +21,71 @@ def exists(database: Database) -> bool:
         raise BadStorage(f"cannot use {database}: the folder {database.path.parent} does not exist")
     if database.is_sqlite and not database.path.exists():
         return False
-    _version(database)
+    version(database)
     with database.reading() as connection:
-        return all(map(sa.inspect(connection).has_table, ("alembic_version", "studies")))
+        if not all(map(sa.inspect(connection).has_table, ("alembic_version", "studies"))):
+            return False
+        found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    if found and found < OPTUNAS_VERSION:
+        raise BadStorage(
+            f"{database} is from an older Optuna. Back it up, and run: optuna storage upgrade --storage URL"
+        )
+    return True
 
 
 def has_our_tables(database: Database) -> bool:
-    return _version(database) > 0
+    return version(database) > 0
 
 
 def create(database: Database) -> None:
-    if _version(database) == VERSION:
+    if version(database) == VERSION:
         return
-    import optuna
     from alembic import command, config
 
-    with database.exclusively("schema", wait=30), database.translating_errors():
-        if _version(database) == VERSION:
+    with _alone(database), database.translating_errors():
+        if version(database) == VERSION:
             return
         if database.is_sqlite:  # so that readers, such as the dashboard, and writers never wait for each other
             with database.engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         try:
             database.for_optuna().engine.dispose()
-        except optuna.exceptions.StorageInternalError as error:
-            raise error.__cause__ or error from None
         except RuntimeError as error:
             raise BadStorage(f"cannot use {database}: {error}") from error
         with database.writing() as connection:
+            database.allow_silence(connection)
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
             command.upgrade(settings, "head")
 
 
-def _version(database: Database) -> int:
+@contextmanager
+def _alone(database: Database) -> Iterator[None]:
+    """A lock that outlasts transactions, since Optuna creates its tables in transactions of its own."""
+    if not database.is_sqlite:
+        with database.writing(lock="schema"):
+            yield
+        return
+    import filelock
+
+    path = database.path
+    try:
+        with filelock.FileLock(path.with_name(f".{path.name}.schema.lock"), timeout=30):
+            yield
+    except filelock.Timeout:
+        raise Unavailable(f"{database} is busy") from None
+    # Whoever gets the lock from now on finds nothing to do. Earlier formats left one for each study.
+    for lock in path.parent.glob(f".{glob.escape(path.name)}.*.lock"):
+        lock.unlink(missing_ok=True)
+
+
+def version(database: Database) -> int:
     with database.reading() as connection:
         if not sa.inspect(connection).has_table(VERSION_TABLE):
             return 0
-        version = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar() or "0"
-    if not version.isdecimal() or int(version) > VERSION:
+        found = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar() or "0"
+    if not found.isdecimal() or int(found) > VERSION:
         raise BadStorage(
-            f"{database} was written by a newer release (format {version}; this one reads {VERSION}). "
-            "Upgrade sgd-study."
+            f"{database} was written by a newer release (format {found}; this one reads {VERSION}). Upgrade sgd-study."
         )
-    return int(version)
+    return int(found)

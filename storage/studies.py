@@ -41,7 +41,16 @@ def create(connection: sa.Connection, name: str, minimize: bool, attrs: Mapping[
     id_ = connection.execute(sa.insert(t.studies).values(study_name=name).returning(t.studies.c.study_id)).scalar_one()
     direction = "MINIMIZE" if minimize else "MAXIMIZE"
     connection.execute(sa.insert(t.directions).values(study_id=id_, objective=0, direction=direction))
-    return set_attrs(connection, StoredStudy(id_, name, minimize, {}), {**attrs, "uid": uuid.uuid4().hex})
+    return claim(connection, StoredStudy(id_, name, minimize, {}), attrs)
+
+
+def claim(connection: sa.Connection, study: StoredStudy, attrs: Mapping[str, Any]) -> StoredStudy:
+    """Gives a study the id by which our tables name it."""
+    return set_attrs(connection, study, {**attrs, "uid": uuid.uuid4().hex})
+
+
+def count_objectives(connection: sa.Connection, study: StoredStudy) -> int:
+    return connection.execute(sa.select(sa.func.count()).where(t.directions.c.study_id == study.id)).scalar_one()
 
 
 def set_attrs(connection: sa.Connection, study: StoredStudy, attrs: Mapping[str, Any]) -> StoredStudy:
@@ -50,6 +59,20 @@ def set_attrs(connection: sa.Connection, study: StoredStudy, attrs: Mapping[str,
     rows = [{"study_id": study.id, "key": key, "value_json": json.dumps(value)} for key, value in attrs.items()]
     connection.execute(sa.insert(t.study_attrs), rows)
     return StoredStudy(study.id, study.name, study.minimize, study.attrs | dict(attrs))
+
+
+def set_system_attrs(connection: sa.Connection, study: StoredStudy, attrs: Mapping[str, Any], prefix: str) -> None:
+    """They replace all whose keys begin with the prefix."""
+    c = t.study_system_attrs.c
+    stale = c.key.startswith(prefix, autoescape=True)
+    connection.execute(sa.delete(t.study_system_attrs).where(c.study_id == study.id, stale))
+    if rows := [{"study_id": study.id, "key": key, "value_json": json.dumps(value)} for key, value in attrs.items()]:
+        connection.execute(sa.insert(t.study_system_attrs), rows)
+
+
+def system_attr_keys(connection: sa.Connection, study: StoredStudy) -> set[str]:
+    c = t.study_system_attrs.c
+    return set(connection.scalars(sa.select(c.key).where(c.study_id == study.id)))
 
 
 _UID = sa.select(t.study_attrs.c.value_json).where(
@@ -87,9 +110,9 @@ def tidy(connection: sa.Connection, ours: Sequence[StoredStudy]) -> None:
         connection.execute(sa.delete(table).where(table.c.study.not_in(existing)))
     if connection.dialect.name == "sqlite":
         # Optuna's deletion misses rows written while it runs, and SQLite would give their ids to a new study.
-        for table in (t.trials, t.study_attrs):
+        for table in (t.trials, *t.OF_A_STUDY):
             connection.execute(sa.delete(table).where(table.c.study_id.not_in(sa.select(t.studies.c.study_id))))
-        for table in (t.params, t.values, t.curves, t.trial_attrs, t.system_attrs):
+        for table in t.OF_A_TRIAL:
             connection.execute(sa.delete(table).where(table.c.trial_id.not_in(sa.select(t.trials.c.trial_id))))
 
 

@@ -29,6 +29,9 @@ directions = _stock(
     direction=sa.Enum("NOT_SET", "MINIMIZE", "MAXIMIZE", name="studydirection"),
 )
 study_attrs = _stock("study_user_attributes", "study_user_attribute_id", study_id=_INT, key=_TEXT, value_json=_TEXT)
+study_system_attrs = _stock(
+    "study_system_attributes", "study_system_attribute_id", study_id=_INT, key=_TEXT, value_json=_TEXT
+)
 trials = _stock(
     "trials",
     "trial_id",
@@ -60,6 +63,10 @@ curves = _stock(
     intermediate_value_type=sa.Enum(*_KINDS, name="trialintermediatevaluetype"),
 )
 
+heartbeats = _stock("trial_heartbeats", "trial_heartbeat_id", trial_id=_INT)
+OF_A_STUDY = (directions, study_attrs, study_system_attrs)
+OF_A_TRIAL = (params, values, curves, trial_attrs, system_attrs)
+
 # Our rows name a study by a random id kept in its attributes, because SQLite reuses the id of a deleted study.
 workers = sa.Table(
     "sgd_study_workers",
@@ -73,6 +80,7 @@ workers = sa.Table(
     sa.Column("device", sa.Text, nullable=False),
     sa.Column("studies", sa.JSON, nullable=False),
     sa.Column("expires", sa.Double, nullable=False),
+    sa.Column("silent", sa.Double),  # seconds since its trials last made progress
 )
 leases = sa.Table(
     "sgd_study_leases",

@@ -10,18 +10,16 @@ from typing import Generic, Protocol
 
 import sqlalchemy as sa
 
-from storage import blobs, leases, studies, trials
+from storage import blobs, deaths, leases, studies, trials
 from storage.database import Database
+from storage.history import Reader, Row, read_states
 from storage.leases import Worker
 from storage.studies import StoredStudy
-from storage.trials import UNFINISHED, Ending, R, Reader, Trial
+from storage.trials import UNFINISHED, Ending, R, Trial
 
 
 class TrialSource(Protocol[R]):
     """Decides which trials are to exist."""
-
-    def distribution(self, name: str, value: float) -> str:
-        """Of a parameter that has this value, in Optuna's JSON."""
 
     def owns(self, trial: Trial[R]) -> bool:
         """Whether this is one of its trials, which a worker may then adopt."""
@@ -54,6 +52,7 @@ class Claims(Generic[R]):
     new: list[Trial[R]]
     adopted: list[Trial[R]]  # begun before, so perhaps with a checkpoint
     lost: set[int]  # held trials that others have taken over
+    failed: list[Trial[R]]  # given up, since their workers kept dying
 
 
 class TrialQueue(Generic[R]):
@@ -63,6 +62,7 @@ class TrialQueue(Generic[R]):
         self.reader = reader
         self.database, self.study, self.worker, self.lease_seconds = database, study, worker, lease_seconds
         self.history: list[Trial[R]] = []  # every trial, by number, as last seen
+        self._alone: int | None = None  # a suspect, beside which this worker takes no other trial
         self._settled = 0  # the trials below this number are finished, and are not read again
 
     def has_work(self, source: TrialSource[R]) -> bool:
@@ -79,27 +79,67 @@ class TrialQueue(Generic[R]):
             # The history takes in these changes only once they are committed.
             history = list(self.history)
             self._store(connection, results, mine, history, source)
-            adopted = self._orphans(connection, source, holders, {*held, *results.endings})[:wanted] if wanted else []
-            if adopted:
-                leases.release(connection, self.study, [trial.number for trial in adopted])
-                trials.restart(connection, [trial.id for trial in adopted])
+            wanted = 0 if self._alone in held else wanted
+            orphans = self._orphans(connection, source, holders, {*held, *results.endings}) if wanted else []
+            adopted, failed = self._adopt(connection, orphans, holders, history, wanted, has_others=bool(held))
+            if adopted and adopted[0].number == self._alone:
+                wanted = 1
             asked = self._start_enqueued(connection, source, history, wanted - len(adopted))
             count = min(wanted - len(adopted) - len(asked), source.room(history)) if wanted else 0
             if proposed := source.propose(history, count) if count else []:
                 trials.create(connection, self.study, proposed)
             new = asked + proposed
-            trials.describe(connection, new, source.distribution)
+            trials.describe(connection, new)
             if adopted or new:
                 leases.grant(connection, self.study, [trial.number for trial in adopted + new], self.worker)
                 leases.renew(self.database, connection, self.worker, self.lease_seconds)
         self.history = history + proposed
-        return Claims(new, adopted, set(held) - mine)
+        return Claims(new, adopted, set(held) - mine, failed)
+
+    def _adopt(
+        self,
+        connection: sa.Connection,
+        orphans: list[Trial[R]],
+        holders: dict[int, str],
+        history: list[Trial[R]],
+        wanted: int,
+        has_others: bool,
+    ) -> tuple[list[Trial[R]], list[Trial[R]]]:
+        """Those to go on with, and those that have been given up."""
+        if not orphans:
+            return [], []
+        died = deaths.read(connection, [trial.id for trial in orphans])
+        for trial in orphans:
+            if holders.get(trial.number, self.worker.worker) != self.worker.worker:
+                died[trial.id] = replace(died[trial.id], count=died[trial.id].count + 1)
+        guilty = [trial for trial in orphans if died[trial.id].count >= deaths.GUILTY]
+        suspects = [trial for trial in orphans if died[trial.id].count == deaths.SUSPECT]
+        taken = [trial for trial in orphans if died[trial.id].count < deaths.SUSPECT][:wanted]
+        if suspects and not has_others:
+            taken, self._alone = suspects[:1], suspects[0].number
+        leases.release(connection, self.study, [trial.number for trial in taken + guilty])
+        deaths.write(connection, {trial.id: died[trial.id] for trial in taken if died[trial.id].count})
+        trials.restart(connection, [trial.id for trial in taken])
+        endings = {t.id: Ending("FAIL", None, self.reader.make_record({"error": died[t.id].cause})) for t in guilty}
+        trials.finish(connection, endings)
+        blobs.delete(connection, self.study, blobs.CHECKPOINT, [trial.number for trial in guilty])
+        # Read afresh, since an objective stores its parameters as it goes.
+        rows = [Row(t.id, t.number, "FAIL" if t.id in endings else "RUNNING") for t in taken + guilty]
+        for trial in self.reader.read(connection, rows):
+            history[trial.number] = trial
+        return [history[t.number] for t in taken], [history[t.number] for t in guilty]
+
+    @contextmanager
+    def holding(self, number: int) -> Iterator[sa.Connection | None]:
+        """A transaction in which to write to one trial, without the study's lock; None if the trial has been lost."""
+        with self.database.writing() as connection:
+            yield connection if leases.pin(connection, self.study, number, self.worker) else None
 
     def save_checkpoint(self, number: int, content: bytes) -> None:
-        # Without the study's lock: a large model takes seconds, which other workers need not wait for.
-        with self.database.writing() as connection:
-            if leases.pin(connection, self.study, number, self.worker):
+        with self.holding(number) as connection:  # a large model takes seconds, which other workers need not wait for
+            if connection:
                 blobs.write(connection, self.study, blobs.CHECKPOINT, number, content)
+                deaths.forget(connection, [self.history[number].id])
 
     def load_checkpoint(self, number: int) -> bytes | None:
         with self.database.reading() as connection:
@@ -136,7 +176,7 @@ class TrialQueue(Generic[R]):
     def _refresh(self, connection: sa.Connection) -> dict[int, str]:
         """Returns the holder of each trial that has one."""
         studies.check_exists(connection, self.study)
-        seen = trials.read_states(connection, self.study, self._settled)
+        seen = read_states(connection, self.study, self._settled)
         known = self.history
         # One that was enqueued may have been started and handed back since.
         changed = [
@@ -188,7 +228,7 @@ class TrialQueue(Generic[R]):
                 blobs.write(connection, self.study, blobs.FINAL_WEIGHTS, number, results.final_weights[number])
             curve = results.points.get(number, {})
             attributes = history[number].record.attributes() | ending.record.attributes()
-            record = self.reader.make_record({key: attributes[key] for key in self.reader.keys if key in attributes})
+            record = self.reader.record_from(attributes)
             history[number] = replace(
                 history[number], state=ending.state, value=ending.value, curve=curve, record=record
             )

@@ -1,10 +1,11 @@
-"""Reads and writes many trials at once. Writers hold the study's lock."""
+"""Writes many trials at once, under the study's lock."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import sqlalchemy as sa
 
@@ -13,21 +14,18 @@ from storage.studies import StoredStudy, hold_against_stock_tools
 
 COUNTED = ("COMPLETE", "PRUNED")  # towards the budget; a FAIL is replaced
 UNFINISHED = ("RUNNING", "WAITING")
-_WISHES = "fixed_params"
+WISHES = "fixed_params"
 
 
 class Attributed(Protocol):
     def attributes(self) -> dict[str, Any]:
         """What Optuna shows as `user_attrs`."""
 
+    def system_attributes(self) -> dict[str, Any]:
+        """What is too long for that."""
+
 
 R = TypeVar("R", bound=Attributed)
-
-
-class Row(NamedTuple):
-    id: int
-    number: int
-    state: str
 
 
 @dataclass
@@ -41,6 +39,10 @@ class Trial(Generic[R]):
     curve: dict[int, float] = field(default_factory=dict)
     wishes: dict[str, Any] | None = None  # the parameters given to `enqueue_trial`, while it waits
     elsewhere: bool = False  # it is RUNNING, and no worker of ours has it
+    distributions: dict[str, str] = field(default_factory=dict)  # in Optuna's JSON
+    # Only a `whole` reader fills these:
+    attrs: dict[str, Any] = field(default_factory=dict)
+    system_attrs: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,17 +67,28 @@ def _upsert(connection: sa.Connection, table: sa.Table) -> Any:
     return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
 
 
-def _set_attrs(connection: sa.Connection, records: Mapping[int, Attributed]) -> None:
-    """Ours replace any of the same name that a stock tool has set."""
+def set_attrs(connection: sa.Connection, table: sa.Table, attrs: Mapping[int, Mapping[str, Any]]) -> None:
+    """By trial id. They replace any of the same name."""
     rows = [
-        {"trial_id": id_, "key": key, "value_json": json.dumps(value, allow_nan=False)}
-        for id_, record in records.items()
-        for key, value in record.attributes().items()
+        {"trial_id": id_, "key": key, "value_json": json.dumps(value)}
+        for id_, own in attrs.items()
+        for key, value in own.items()
     ]
     if rows:
-        insert = _upsert(connection, t.trial_attrs)
+        insert = _upsert(connection, table)
         replacing = {"value_json": insert.excluded.value_json}
         connection.execute(insert.on_conflict_do_update(index_elements=["trial_id", "key"], set_=replacing), rows)
+
+
+def _set_records(connection: sa.Connection, records: Mapping[int, Attributed]) -> None:
+    set_attrs(connection, t.trial_attrs, {id_: record.attributes() for id_, record in records.items()})
+    set_attrs(connection, t.system_attrs, {id_: record.system_attributes() for id_, record in records.items()})
+
+
+def _typed(column: str, value: float) -> dict[str, Any]:
+    """Optuna names what is not finite."""
+    kind = "FINITE" if math.isfinite(value) else "NAN" if math.isnan(value) else "INF_POS" if value > 0 else "INF_NEG"
+    return {column: value if kind == "FINITE" else None, f"{column}_type": kind}
 
 
 def create(connection: sa.Connection, study: StoredStudy, new: Sequence[Trial[R]]) -> None:
@@ -95,15 +108,21 @@ def start(connection: sa.Connection, ids: Collection[int]) -> None:
     connection.execute(sa.update(t.trials).where(t.trials.c.trial_id.in_(ids)), started)
 
 
-def describe(connection: sa.Connection, new: Sequence[Trial[R]], distribution: Callable[[str, float], str]) -> None:
-    """Store their parameters and records. `distribution` gives Optuna's JSON for a parameter with a value."""
+def describe(connection: sa.Connection, new: Sequence[Trial[R]]) -> None:
+    """Store their parameters and records."""
+    add_params(connection, new)
+    _set_records(connection, {trial.id: trial.record for trial in new})
+
+
+def add_params(connection: sa.Connection, given: Sequence[Trial[R]]) -> None:
+    """Safe to repeat."""
     rows = [
-        {"trial_id": trial.id, "param_name": name, "param_value": value, "distribution_json": distribution(name, value)}
-        for trial in new
-        for name, value in trial.params.items()
+        {"trial_id": one.id, "param_name": name, "param_value": value, "distribution_json": one.distributions[name]}
+        for one in given
+        for name, value in one.params.items()
     ]
-    _insert(connection, t.params, rows)
-    _set_attrs(connection, {trial.id: trial.record for trial in new})
+    if rows:
+        connection.execute(_upsert(connection, t.params).on_conflict_do_nothing(), rows)
 
 
 def enqueue(connection: sa.Connection, study: StoredStudy, settings: Sequence[Mapping[str, Any]]) -> None:
@@ -111,20 +130,20 @@ def enqueue(connection: sa.Connection, study: StoredStudy, settings: Sequence[Ma
     hold_against_stock_tools(connection, study)
     c = t.system_attrs.c
     query = sa.select(c.value_json).join(t.trials, t.trials.c.trial_id == c.trial_id)
-    known = list(map(json.loads, connection.scalars(query.where(t.trials.c.study_id == study.id, c.key == _WISHES))))
-    number = sum(count_states(connection, study).values())
+    known = list(map(json.loads, connection.scalars(query.where(t.trials.c.study_id == study.id, c.key == WISHES))))
+    number = connection.execute(sa.select(sa.func.count()).where(t.trials.c.study_id == study.id)).scalar_one()
     for wishes in settings:
         if wishes not in known:
             row = {"study_id": study.id, "number": number, "state": "WAITING"}
             id_ = connection.execute(sa.insert(t.trials).returning(t.trials.c.trial_id), row).scalar_one()
-            _insert(connection, t.system_attrs, [{"trial_id": id_, "key": _WISHES, "value_json": json.dumps(wishes)}])
+            _insert(connection, t.system_attrs, [{"trial_id": id_, "key": WISHES, "value_json": json.dumps(wishes)}])
             known, number = [*known, wishes], number + 1
 
 
 def report(connection: sa.Connection, points: Mapping[int, Mapping[int, float]]) -> None:
     """Store intermediate values, by trial id and epoch. Safe to repeat."""
     rows = [
-        {"trial_id": id_, "step": epoch, "intermediate_value": value, "intermediate_value_type": "FINITE"}
+        {"trial_id": id_, "step": epoch, **_typed("intermediate_value", value)}
         for id_, curve in points.items()
         for epoch, value in curve.items()
     ]
@@ -148,85 +167,9 @@ def finish(connection: sa.Connection, endings: Mapping[int, Ending[R]]) -> None:
     for state in {ending.state for ending in endings.values()}:
         set_state(connection, [id_ for id_, ending in endings.items() if ending.state == state], state)
     rows = [
-        {"trial_id": id_, "objective": 0, "value": ending.value, "value_type": "FINITE"}
+        {"trial_id": id_, "objective": 0, **_typed("value", ending.value)}
         for id_, ending in endings.items()
         if ending.value is not None
     ]
     _insert(connection, t.values, rows)
-    _set_attrs(connection, {id_: ending.record for id_, ending in endings.items()})
-
-
-_STATES = sa.select(t.trials.c.trial_id, t.trials.c.number, t.trials.c.state).where(
-    t.trials.c.study_id == sa.bindparam("study"), t.trials.c.number >= sa.bindparam("first")
-)
-
-
-def read_states(connection: sa.Connection, study: StoredStudy, first: int = 0) -> list[Row]:
-    """Of the trials from number `first` on."""
-    rows = connection.execute(_STATES, {"study": study.id, "first": first})
-    return sorted((Row(*row) for row in rows), key=lambda row: row.number)
-
-
-@dataclass(frozen=True)
-class Reader(Generic[R]):
-    """Reads trials' parameters, values and curves, and makes a record from these of their attributes."""
-
-    make_record: Callable[[Mapping[str, Any]], R]
-    keys: tuple[str, ...]
-
-    def read(self, connection: sa.Connection, rows: Sequence[Row]) -> list[Trial[R]]:
-        batches = (rows[start : start + 1000] for start in range(0, len(rows), 1000))
-        return [trial for batch in batches for trial in self._read_batch(connection, batch)]
-
-    def _read_batch(self, connection: sa.Connection, rows: Sequence[Row]) -> list[Trial[R]]:
-        attrs: dict[int, dict[str, Any]] = {row.id: {} for row in rows}
-        c = t.trial_attrs.c
-        for found in connection.execute(sa.select(t.trial_attrs).where(c.trial_id.in_(attrs), c.key.in_(self.keys))):
-            attrs[found.trial_id][found.key] = json.loads(found.value_json)
-        by_id = {row.id: Trial(*row, self.make_record(attrs[row.id])) for row in rows}
-        for found in connection.execute(sa.select(t.params).where(t.params.c.trial_id.in_(by_id))):
-            by_id[found.trial_id].params[found.param_name] = found.param_value
-        if finished := [row.id for row in rows if row.state in COUNTED]:
-            for found in connection.execute(sa.select(t.values).where(t.values.c.trial_id.in_(finished))):
-                by_id[found.trial_id].value = found.value
-            c = t.curves.c
-            points = sa.select(c.trial_id, c.step, c.intermediate_value).where(c.trial_id.in_(finished))
-            points = points.where(c.intermediate_value.is_not(None))
-            for id_, epoch, value in connection.execute(points):
-                by_id[id_].curve[epoch] = value
-        if waiting := [row.id for row in rows if row.state == "WAITING"]:
-            c = t.system_attrs.c
-            for found in connection.execute(sa.select(t.system_attrs).where(c.trial_id.in_(waiting), c.key == _WISHES)):
-                by_id[found.trial_id].wishes = json.loads(found.value_json)
-        return list(by_id.values())
-
-
-def best(connection: sa.Connection, study: StoredStudy, parameters: Collection[str]) -> list[Row]:
-    """The best COMPLETE trial that has all these parameters, if there is one; the earliest of equals."""
-    c, value = t.trials.c, t.values.c.value
-    query = sa.select(c.trial_id, c.number, c.state).join(t.values, t.values.c.trial_id == c.trial_id)
-    query = query.where(c.study_id == study.id, c.state == "COMPLETE", value.is_not(None))
-    own = (t.params.c.trial_id == c.trial_id) & t.params.c.param_name.in_(parameters)
-    query = query.where(sa.select(sa.func.count()).where(own).scalar_subquery() == len(parameters))
-    query = query.order_by(value if study.minimize else -value, c.number).limit(1)
-    return [Row(*row) for row in connection.execute(query)]
-
-
-def count_states(connection: sa.Connection, study: StoredStudy) -> dict[str, int]:
-    query = sa.select(t.trials.c.state, sa.func.count()).where(t.trials.c.study_id == study.id).group_by("state")
-    return {row.state: row[1] for row in connection.execute(query)}
-
-
-def count_unfinished_epochs(connection: sa.Connection, study: StoredStudy) -> int:
-    c = t.trials.c
-    unfinished = sa.select(c.trial_id).where(c.study_id == study.id, c.state.in_(UNFINISHED))
-    return connection.execute(sa.select(sa.func.count()).where(t.curves.c.trial_id.in_(unfinished))).scalar_one()
-
-
-def recent_rate(connection: sa.Connection, study: StoredStudy, last: int = 100) -> float | None:
-    """Trials a minute, over the `last` that finished."""
-    c = t.trials.c
-    query = sa.select(c.datetime_start, c.datetime_complete).where(c.study_id == study.id, c.state.in_(COUNTED))
-    rows = connection.execute(query.order_by(c.datetime_complete.desc()).limit(last)).all()
-    seconds = (rows[0][1] - min(start or end for start, end in rows)).total_seconds() if rows else 0
-    return 60 * len(rows) / seconds if seconds > 0 else None
+    _set_records(connection, {id_: ending.record for id_, ending in endings.items()})

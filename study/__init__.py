@@ -1,5 +1,5 @@
 """What users run: the commands, the workers and the analysis."""
 
-from study.api import objective, tune
+from study.api import curves, load_checkpoint, objective, sampler, save_checkpoint, tune
 
-__all__ = ["objective", "tune"]
+__all__ = ["curves", "load_checkpoint", "objective", "sampler", "save_checkpoint", "tune"]

@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-COMMANDS = ("launch", "status", "dashboard", "report", "compare", "retrain", "export")
+COMMANDS = ("launch", "status", "dashboard", "report", "compare", "retrain", "export", "copy", "delete")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""`launch` as a function, and our training as an Optuna objective."""
+"""`launch` as a function, and what we offer to programs that use Optuna itself."""
 
 import pickle
 import signal
@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import optuna
+
+    from study.search.for_optuna import Sampler
 
 
 def objective(optimizer: Any, config: str | Path | None = None, **settings: Any) -> "Callable[[optuna.Trial], float]":
@@ -30,11 +32,46 @@ def objective(optimizer: Any, config: str | Path | None = None, **settings: Any)
     return made
 
 
-def tune(config: str | Path | None = None, **settings: Any) -> "dict[str, optuna.Study]":
-    """Do what `python -m study.launch` does, and return the Optuna studies by optimizer.
+def sampler(n_trials: int, survey: int | None = None, seed: int = 0) -> "Sampler":
+    """Our survey, search and confirmation for a study of `n_trials` in all. Its `.pruner` is our early stopping.
 
-    The keywords are the keys of a configuration file. `model`, `dataset` and `loss` may also be functions, even ones
-    defined in a notebook. Bad settings, data or models raise a ValueError, and a launch that fails a RuntimeError.
+    optuna.create_study(sampler=(ours := sampler(200)), pruner=ours.pruner).optimize(objective, n_trials=200)
+    """
+    from study.config.settings import Settings
+    from study.search.allocation import default_survey
+    from study.search.for_optuna import Sampler
+
+    Settings.checked({"n_trials": n_trials, "survey": survey, "seed": seed})
+    return Sampler(n_trials, default_survey(n_trials) if survey is None else survey, seed)
+
+
+def save_checkpoint(trial: "optuna.Trial", state: Any) -> None:
+    """Keep tensors, numbers, text, lists and dicts for whoever takes this trial over. Only our workers store them."""
+    if save := getattr(getattr(trial, "storage", None), "save_checkpoint", None):
+        save(state)
+
+
+def load_checkpoint(trial: "optuna.Trial") -> Any:
+    """What this trial last saved, with its tensors on the CPU, or None. Its reports up to then are restored."""
+    load = getattr(getattr(trial, "storage", None), "load_checkpoint", None)
+    state, reported = load() if load else (None, {})
+    for step, value in reported.items():
+        trial.report(value, step)
+    return state
+
+
+def curves(trial: "optuna.trial.FrozenTrial") -> dict[str, list[float | None]]:
+    """A finished trial's figures at each epoch, such as `train_loss` and `val_accuracy`. None stands for NaN."""
+    from study.records.trials import TrialRecord
+
+    return TrialRecord.of(trial.user_attrs, trial.system_attrs).curves
+
+
+def tune(config: str | Path | None = None, **settings: Any) -> "dict[str, optuna.Study]":
+    """Do what `python -m study.launch` does, and return the Optuna studies by optimizer; or by name, for `objective`.
+
+    The keywords are the keys of a configuration file. `objective`, `model`, `dataset` and `loss` may be functions,
+    even from a notebook. Bad settings, data or models raise a ValueError, and a launch that fails a RuntimeError.
 
         studies = tune(model=MyNet, dataset="photos/", n_trials=100)
         studies["sgd-sa"].best_params
@@ -42,7 +79,7 @@ def tune(config: str | Path | None = None, **settings: Any) -> "dict[str, optuna
     import cloudpickle
 
     from study.cli.flags import combine
-    from study.records.finding import connect, find, load
+    from study.records.finding import connect, find, find_anyones, load
     from study.workers.errors import LaunchError
 
     checked = combine(Path(config) if config else None, settings, str)
@@ -56,8 +93,13 @@ def tune(config: str | Path | None = None, **settings: Any) -> "dict[str, optuna
     if status:
         raise LaunchError(f"the launch ended with status {status}")
     database = connect(checked)
-    searches = [study for study in find(database, checked.study_name) if study.is_search]
-    found = {s.definition.optimizer: s for s in searches if s.definition.optimizer in checked.launched}
+    if checked.dry_run:
+        return {}
+    if checked.objective:
+        found = {s.name: s for s in find_anyones(database, checked.study_name) if s.name == checked.study_name}
+    else:
+        searches = [study for study in find(database, checked.study_name) if study.is_search]
+        found = {s.definition.optimizer: s for s in searches if s.definition.optimizer in checked.launched}
     database.close()
     return dict(zip(found, load(database, list(found.values())), strict=True))
 

@@ -17,7 +17,20 @@ def _compare(settings: Settings) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    keys = ("seeds", "reference", "top", "selection_seeds", "untuned", "n_trials", "pruner", *TASK, *RUNNING)
+    keys = (
+        "seeds",
+        "reference",
+        "top",
+        "selection_seeds",
+        "untuned",
+        "as_json",
+        "n_trials",
+        "survey",
+        "pruner",
+        "sampler",
+        *TASK,
+        *RUNNING,
+    )
     run_command("compare", __doc__, keys, _compare, arguments)
 
 

@@ -1,4 +1,4 @@
-"""Write each study's trials and curves as CSV, its best and recommended settings, its weights and its optimizer."""
+"""Write each study's settings, weights, optimizer and CSV files; and the verdict, as CSV and as a LaTeX table."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ def _export(settings: Settings) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("export", __doc__, ("out",), _export, arguments)
+    run_command("export", __doc__, ("out", "figures"), _export, arguments)
 
 
 if __name__ == "__main__":

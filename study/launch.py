@@ -6,6 +6,8 @@ from study.cli.command import run_command
 from study.cli.flags import RUNNING, TASK
 from study.config.settings import Settings
 
+_KEYS = ("n_trials", "objective", *TASK, "survey", "pruner", "sampler", "widen", *RUNNING, "dry_run")
+
 
 def _launch(settings: Settings) -> None:
     from study.workers.fork_server import start_early
@@ -17,7 +19,7 @@ def _launch(settings: Settings) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("launch", __doc__, ("n_trials", *TASK, "survey", "pruner", "widen", *RUNNING), _launch, arguments)
+    run_command("launch", __doc__, _KEYS, _launch, arguments)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ def read_image_folder(root: Path, side: int | None, test: bool) -> Examples:
     folders = _split_folders(root)
     listed = {split: _list_classes(folder) for split, folder in folders.items() if test or split != "test"}
     files = {split: [path for _, path in entries] for split, entries in listed.items()}
+    if side:  # before any file is opened, as if all were grey
+        check_fits(str(root), sum(map(len, files.values())) * side**2)
     stamps = {split: _stamp(paths) for split, paths in files.items()}
 
     def decoded(split: str, form: tuple[Shape, bool] | None) -> np.ndarray:
@@ -31,8 +33,8 @@ def read_image_folder(root: Path, side: int | None, test: bool) -> Examples:
             check_fits(str(root), sum(map(len, files.values())) * int(np.prod(shape)) * (4 if deep else 1))
             np.save(target, _decode_all(files[split], shape, deep))
 
-        path = cache.folder("images") / f"{cache.digest(stamps[split], side, form, _DECODER)}.npy"
-        return np.load(cache.made_once(path, make), mmap_mode="c")
+        name = f"{cache.digest(stamps[split], side, form, _DECODER)}.npy"
+        return np.load(cache.copy_of_data(name, make), mmap_mode="c")
 
     images = {"train": decoded("train", None)}
     _, channels, height, width = images["train"].shape

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
@@ -18,6 +17,7 @@ from objectives.data.labels import IGNORED
 from objectives.data.streamed import Batch, Streamed, each_tensor
 from objectives.data.targets import THIN
 from objectives.errors import TaskError
+from objectives.memory import available_bytes
 
 SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -138,12 +138,12 @@ class Data:
 
 
 def fits(n_bytes: int) -> bool:
-    return 2 * n_bytes <= psutil.virtual_memory().available  # splitting holds the examples twice for a moment
+    return 2 * n_bytes <= available_bytes()  # splitting holds the examples twice for a moment
 
 
 def check_fits(origin: str, n_bytes: int) -> None:
     if not fits(n_bytes):
-        available = psutil.virtual_memory().available
+        available = available_bytes()
         raise TaskError(
             f"{origin} takes {n_bytes / 1e9:,.1f} GB decoded, and twice that while it is split, but only "
             f"{available / 1e9:,.1f} GB of memory is free. Use fewer or smaller examples (--image-size)."

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import nn
 
 from objectives.errors import ModelError, TaskError
 from objectives.factories import Source, is_code, label, resolve
+from objectives.memory import available_bytes
 from objectives.models.cnn import cnn
 from objectives.models.mlp import mlp
 from objectives.models.resnet import resnet34
@@ -23,6 +25,7 @@ MODELS: dict[str, Callable[..., nn.Module]] = {"mlp": mlp, "cnn": cnn, "vgg16": 
 TORCHVISION = "torchvision/"
 
 __all__ = ["MODELS", "ModelSpec", "wants_rgb"]
+_BYTES_FOR_A_WEIGHT = 16  # itself, its gradient, and the last and the best epoch's
 
 
 def wants_rgb(source: Source) -> bool:
@@ -52,6 +55,17 @@ class ModelSpec:
     @property
     def builtin(self) -> bool:
         return isinstance(self.source, str) and self.source in MODELS
+
+    def check_size(self) -> None:
+        """Of one of our own, which can be measured without being built."""
+        if self.builtin:
+            with seeded(0), torch.device("meta"):
+                weights = sum(p.numel() for p in self.original().parameters())
+            if (needed := _BYTES_FOR_A_WEIGHT * weights) > (available := available_bytes()):
+                raise TaskError(
+                    f"{self.source} would have {weights:,} weights, which need {needed / 1e9:,.1f} GB, but only "
+                    f"{available / 1e9:,.1f} GB of memory is free. Use a smaller --image-size or --width."
+                )
 
     def build(self) -> nn.Module:
         shares = self.shares_layers

@@ -35,6 +35,10 @@ def _warnings(model: Model) -> list[str]:
     confirming = confirming_rows(sample)
     if lost := (sample.diverged | sample.failed)[confirming].sum():
         warnings.append(f"{lost} of the recommended setting's {len(confirming)} confirming runs diverged or failed.")
+    if len(confirming) > 1 and not sample.record and len({sample.trials[row].value for row in confirming}) == 1:
+        warnings.append(
+            "Every confirming run gave the same value. If the objective fixes its seed, that is one seed's."
+        )
     if sample.record and (departure := sample.record.optimizer.departure):
         rows, whose = (confirming, "recommended setting's") if len(confirming) else (good_rows(model), "best trials'")
         shares = [sample.records[row].figure(departure.attribute) for row in rows]

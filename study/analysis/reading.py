@@ -1,6 +1,8 @@
 """From Optuna's trials to a sample: which of them count, and with what scores."""
 
+import copy
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 from study.analysis.axes import Axis, find_axes, has_dependent_ranges
 from study.analysis.sample import LEAST_ENDS, Census, Sample, Scale, TooFewTrialsError, least_trials
 from study.config.errors import InputError
+from study.records.frozen import in_memory
 from study.records.studies import StudyRecord, read_record
 from study.records.trials import CONFIRM, SEARCH, SURVEY, TrialRecord
 
@@ -20,9 +23,27 @@ EVEN = 1.85  # independent uniform draws pass this bound on Kolmogorov's statist
 EXPLODED = 20  # times the spread of the better three quarters: a value further out says nothing by its size
 
 
+def each_objective(study: optuna.Study) -> list[optuna.Study]:
+    """The study itself; or, if it has several objectives, a study of each."""
+    if len(study.directions) == 1:
+        return [study]
+    singles, trials = [], study.get_trials(deepcopy=False)
+    for index, direction in enumerate(study.directions):
+        name = study.metric_names[index] if study.metric_names else f"objective {index}"
+        own = list(map(copy.copy, trials))
+        for trial in own:
+            trial.values = trial.values and [trial.values[index]]
+        singles.append(single := in_memory(f"{study.study_name}, {name}", direction.name == "MINIMIZE", own))
+        with warnings.catch_warnings(action="ignore"):  # that it is experimental
+            single.set_metric_names([name])
+    return singles
+
+
 def read_sample(study: optuna.Study) -> Sample:
     if len(study.directions) != 1:
-        raise InputError(f"Study {study.study_name!r} has {len(study.directions)} objectives; the analysis needs one.")
+        raise InputError(
+            f"Study {study.study_name!r} has {len(study.directions)} objectives; analyse `each_objective(study)`."
+        )
     sign = -1.0 if study.direction == optuna.study.StudyDirection.MAXIMIZE else 1.0
     scale = Scale((study.metric_names or ["objective value"])[0], sign)
     return make_sample(study.get_trials(deepcopy=False), read_record(study.user_attrs), scale)
@@ -36,7 +57,8 @@ def make_sample(
     least: int | None = None,
 ) -> Sample:
     finished = [trial for trial in everything if trial.state.is_finished()]
-    records = {trial.number: TrialRecord.read(trial.user_attrs) for trial in finished}
+    records = {trial.number: TrialRecord.of(trial.user_attrs, trial.system_attrs) for trial in finished}
+    phased = record or any(one.planned_params is not None for one in records.values())
     # In our studies, a trial with other parameters is a stock tool's, and no sign of a conditional space.
     names = record.space.tuned.keys() if record and record.space else None
     placed = [trial for trial in finished if trial.params and (names is None or trial.params.keys() == names)]
@@ -91,7 +113,7 @@ def make_sample(
         diverged=mask(diverged),
         violations=np.array([max(trial.constraints.values(), default=np.nan) for trial in trials], dtype=float),
         searched=_searched([records[trial.number].phase for trial in trials], axes, positions),
-        confirming=mask(lambda trial: record and records[trial.number].phase == CONFIRM),
+        confirming=mask(lambda trial: phased and records[trial.number].phase == CONFIRM),
     )
     return replace(sample, curves=_tamed([sample.curve_of(trial.intermediate_values) for trial in trials], cap))
 

@@ -41,6 +41,9 @@ def exit_after(action: Callable[[], None]) -> NoReturn:
     except BrokenPipeError:  # as in `status | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
+    except MemoryError as error:
+        print(f"error: out of memory ({error}). Use fewer or smaller examples.", file=sys.stderr)
+        status = 2
     except REPORTED as error:
         print(masked(f"error: {error}"), file=sys.stderr)
         status = 2 if isinstance(error, InputError | TaskError | BadStorage) else 1

@@ -24,7 +24,7 @@ _TRAINING = (
     "seed",
 )
 TASK = ("optimizer", *_DATA, "model", "width", *_TRAINING)
-RUNNING = ("workers", "device", "pack", "compile", "timeout", "lease_seconds", "checkpoint_seconds")
+RUNNING = ("workers", "device", "pack", "compile", "timeout", "trial_timeout", "lease_seconds", "checkpoint_seconds")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,57 +1,120 @@
 """A launch, from its settings to its result."""
 
-import math
 import shlex
-import time
-
-import psutil
+import signal
+from datetime import timedelta
 
 from objectives.factories import is_code, label
 from objectives.spaces import BATCH_SIZE
+from objectives.training.setup import Listener
+from objectives.training.strategy import Strategy
 from storage.database import Database
 from storage.urls import has_password, parse_url
 from study.cli.flags import environment
 from study.cli.terminal import ProgressDisplay, say
+from study.cli.time_limit import GO_ON, OutOfTime, time_limit
 from study.config.settings import CODE_KEYS, Settings
-from study.planning.job import Job
+from study.planning.job import Job, Placement, TrainingJob
+from study.planning.own_objective import objective_job
 from study.planning.plan import Plan, make_plan
-from study.planning.studies import OpenStudy, open_studies, search_job, stored_definition
+from study.planning.studies import foresee_searches, open_studies, search_job, stored_definition
 from study.records.finding import connect
-from study.records.progress import read_progress
+from study.records.progress import read_failures, read_progress
 from study.records.studies import reread
-from study.records.trials import CONFIRM, ENQUEUED, SEARCH, SURVEY, read_history
-from study.views.words import plural, show_answer
+from study.records.trials import CONFIRM, SEARCH, SURVEY
+from study.search.phases import Phases
+from study.views.words import plural, show_answer, show_failures
+from study.workers.estimate import estimate
+from study.workers.stopping import SIGNALS
 from study.workers.supervisor import supervise
 
 
 def launch(settings: Settings) -> None:
-    database, name = connect(settings), settings.study_name
+    database = connect(settings)
+    with time_limit(settings):
+        if settings.objective:
+            _launch_objective(database, settings)
+        elif settings.dry_run:
+            _dry_run(database, settings)
+        else:
+            _launch_training(database, settings)
+    database.close()
+
+
+def _launch_training(database: Database, settings: Settings) -> None:
+    name = settings.study_name
     plan = make_plan(settings, stored_definition(database, name, say))
     spaces = {optimizer: settings.space_of(optimizer) for optimizer in settings.launched}
     opened = open_studies(database, plan, spaces, say)
     job = search_job(database, plan, opened)
-    say("\n".join([*describe_job(plan, job), *map(describe_study, opened)]))
-    if run_job(job, settings):
-        say(database.patiently(lambda: _result(database, opened), say))
-        say(f"\nSee which settings matter:  {_command_line('dashboard', settings)}")
-        say(f"Test against SGD and Adam:  {_command_line('compare', settings, name, with_code=True)}")
-    database.close()
+    say("\n".join([*describe_job(plan, job), *(describe_study(o.study.name, o.search, o.left) for o in opened)]))
+    _run_and_show(job, settings)
+    say(f"Test against SGD and Adam:  {_command_line('compare', settings, name, with_code=True)}")
 
 
-def run_job(job: Job, settings: Settings) -> bool:
-    """Says whether it finished. The time limit runs from the start of the process, as a cluster's does."""
-    age = time.time() - psutil.Process().create_time()
+def _launch_objective(database: Database, settings: Settings) -> None:
+    job, search, left = objective_job(database, settings, say)
+    study = job.study_jobs[0].study
+    say(f"Task     {label(job.objective)}, to {'minimize' if study.minimize else 'maximize'}")
+    say(
+        "\n".join(
+            [*_describe_workers(job.placements), f"Storage  {database}", describe_study(study.name, search, left)]
+        )
+    )
+    _run_and_show(job, settings)
+
+
+def _dry_run(database: Database, settings: Settings) -> None:
+    plan = make_plan(settings, stored_definition(database, settings.study_name, say))
+    searches = foresee_searches(database, plan)
+    strategies = [plan.strategy(s.record.definition.optimizer, s.n_trials, s.example()) for _, s, _ in searches]
+    placements = plan.placements(settings.n_trials * len(searches), sum(left for *_, left in searches))
+    lines = [*_describe_task(plan), *_describe_workers(placements, plan.task.precision, _ways(strategies))]
+    say("\n".join([*lines, f"Storage  {database}", *(describe_study(*each) for each in searches)]))
+    if placements:
+        work = [(search, strategy, left) for (_, search, left), strategy in zip(searches, strategies, strict=True)]
+        found = estimate(plan, work, placements, Listener(say))
+        on_gpu = f", and {found.gpu_bytes / 1e9:.1f} GB of a GPU for each worker" if found.gpu_bytes else ""
+        say(f"Estimate {timedelta(seconds=round(found.seconds))}, {found.host_bytes / 1e9:.2f} GB of memory{on_gpu}")
+    say("Nothing was stored.")
+
+
+def _run_and_show(job: Job, settings: Settings) -> None:
+    run_job(job, settings)
+    say(job.database.patiently(lambda: _result(job), say))
+    say(f"\nSee which settings matter:  {_command_line('dashboard', settings)}")
+
+
+def run_job(job: Job, settings: Settings) -> None:
+    """It returns only once the job is done."""
     with ProgressDisplay([(each.study, each.schedule.n_trials) for each in job.study_jobs]) as display:
-        finished, signal = supervise(job, time.monotonic() - age + (settings.timeout or math.inf), display)
-    if not finished:
-        cause = "Interrupted" if signal else "Out of time"
-        say(f"{cause}. Unfinished trials keep their checkpoints: run the same command to go on.")
-    if signal:
-        raise SystemExit(128 + signal)
-    return finished
+        number = supervise(job, display, (*SIGNALS, signal.SIGALRM) if settings.timeout else SIGNALS)
+    if number == signal.SIGALRM:
+        raise OutOfTime
+    if number:
+        say(f"Interrupted. {GO_ON}")
+        raise SystemExit(128 + number)
 
 
-def describe_job(plan: Plan, job: Job) -> list[str]:
+def describe_job(plan: Plan, job: TrainingJob) -> list[str]:
+    ways = _ways([study_job.strategy for study_job in job.study_jobs])
+    return [
+        *_describe_task(plan),
+        *_describe_workers(job.placements, plan.task.precision, ways),
+        f"Storage  {job.database}",
+    ]
+
+
+def _ways(strategies: list[Strategy]) -> str:
+    return "; ".join(dict.fromkeys(map(str, strategies)))
+
+
+def _describe_workers(placements: list[Placement], *how: str) -> list[str]:
+    devices = dict.fromkeys(placement.device for placement in placements)
+    return [f"Workers  {len(placements)} on {', '.join([*devices, *how])}"] if placements else []
+
+
+def _describe_task(plan: Plan) -> list[str]:
     settings, task, data = plan.settings, plan.task, plan.data
     batch = "tuned" if BATCH_SIZE in settings.task_space.tuned else task.batch_size
     lines = [
@@ -70,31 +133,25 @@ def describe_job(plan: Plan, job: Job) -> list[str]:
         lines.append(
             "         it uses weights that are not among its parameters: as in a plain loop, they do not train"
         )
-    ways = "; ".join(dict.fromkeys(str(study_job.strategy) for study_job in job.study_jobs))
-    if job.placements:
-        devices = ", ".join(dict.fromkeys(placement.device for placement in job.placements))
-        lines.append(f"Workers  {len(job.placements)} on {devices}, {task.precision}, {ways}")
-    return [*lines, f"Storage  {job.database}"]
+    return lines
 
 
-def describe_study(opened: OpenStudy) -> str:
-    search = opened.search
-    done = f"; {opened.left or 'none'} left to run" if opened.left < search.n_trials else ""
+def describe_study(name: str, search: Phases, left: int) -> str:
+    done = f"; {left or 'none'} left to run" if left < search.n_trials else ""
     phases = ", ".join(f"{getattr(search.allocation, phase)} {phase}" for phase in (SURVEY, SEARCH, CONFIRM))
-    return f"Study    {opened.study.name}: {plural(search.n_trials, 'trial')} ({phases}){done}"
+    return f"Study    {name}: {plural(search.n_trials, 'trial')} ({phases}){done}"
 
 
-def _result(database: Database, opened: list[OpenStudy]) -> str:
+def _result(job: Job) -> str:
     lines = []
-    with database.reading() as connection:
-        for study in (reread(connection, each.study) for each in opened):
+    with job.database.reading() as connection:
+        for study in (reread(connection, each.study) for each in job.study_jobs):
             progress = read_progress(connection, study)
             stopped = progress.states.get("PRUNED")
             early = f", of which {stopped} were stopped early" if stopped else ""
             lines.append(f"\n{study.name}: {plural(progress.finished, 'trial')}{early}")
             lines += [f"  {line}" for line in show_answer(study, progress)]
-            failed = (t for t in read_history(connection, study, "FAIL") if t.record.phase == ENQUEUED)
-            lines += [f"  Trial {trial.number} could not run ({trial.record.error})" for trial in failed]
+            lines += [f"  {line}" for line in show_failures(read_failures(connection, study))]
             if waiting := progress.states.get("WAITING"):
                 lines.append(f"  {plural(waiting, 'trial')} still in the queue: raise --n-trials to run more")
     return "\n".join(lines)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from study.cli.launching import describe_job, run_job
 from study.cli.terminal import print_table, say
+from study.cli.time_limit import time_limit
 from study.comparison.selection import final_setting
 from study.config.errors import InputError
 from study.config.settings import Settings
@@ -16,10 +17,16 @@ from study.planning.reruns import open_retraining, rerun_job
 from study.records.finding import connect, find
 from study.records.trials import RETRAIN
 from study.views.verdict_sections import heading_of, show_interval
-from study.views.words import show_settings
+from study.views.words import plural, show_settings
+from study.workers.errors import LaunchError
 
 
 def retrain(settings: Settings) -> None:
+    with time_limit(settings):
+        _retrain(settings)
+
+
+def _retrain(settings: Settings) -> None:
     database, out = connect(settings), settings.out or Path("retrained")
     patiently = partial(database.patiently, notice=say)
     found = patiently(lambda: find(database, settings.name, one_name_for=settings))
@@ -33,15 +40,17 @@ def retrain(settings: Settings) -> None:
     finals = [patiently(partial(final_setting, database, search)) for search in wanted]
     studies = [patiently(partial(open_retraining, database, plan, search)) for search in wanted]
     for study in studies:
-        check_not_another_studys(out / study.definition.optimizer, study, RESULTS)
+        check_not_another_studys(out / study.definition.optimizer, study.name, study.uid, RESULTS)
 
     runs = [(study, [setting]) for study, (_, setting) in zip(studies, finals, strict=True)]
     job, left = patiently(lambda: rerun_job(database, plan, RETRAIN, runs, settings.seeds))
     say("\n".join(describe_job(plan, job)))
     for name, (origin, setting) in zip(optimizers, finals, strict=True):
         say(f"Setting  {name}, {origin}: {show_settings(setting)}")
-    if left and not run_job(job, settings):
-        return
+    if left:
+        run_job(job, settings)
+        if failed := patiently(lambda: rerun_job(database, plan, RETRAIN, runs, settings.seeds))[1]:
+            raise LaunchError(f"{plural(failed, 'run')} failed twice. `status` has the details.")
 
     table = [["Optimizer", *map(heading_of, plan.task.metrics), "Weights"]]
     for study, (setting,) in runs:

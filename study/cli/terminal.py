@@ -15,7 +15,7 @@ from rich.text import Text
 
 from storage.urls import masked
 from study.records.progress import Progress
-from study.records.studies import OurStudy
+from study.records.studies import LaunchedStudy
 from study.views.words import show_best
 
 PLAIN_SECONDS = 10
@@ -43,7 +43,7 @@ def print_table(rows: list[list[str]]) -> None:
 
 
 class ProgressDisplay:
-    def __init__(self, targets: list[tuple[OurStudy, int]]) -> None:
+    def __init__(self, targets: list[tuple[LaunchedStudy, int]]) -> None:
         self.targets = targets
         # No refresh thread: the launcher forks.
         self.live = Live(console=console(), auto_refresh=False, transient=True) if sys.stdout.isatty() else None
@@ -75,14 +75,14 @@ class ProgressDisplay:
             grid = Table.grid(padding=(0, 2))
             for study, total, s in rows:
                 grid.add_row(
-                    study.definition.optimizer,
+                    Text(study.name.removeprefix(f"{study.short_name}-")),
                     ProgressBar(total, s.done, 20),
                     f"{s.finished}/{total}",
-                    show_best(study.record.metric, s.best),
+                    show_best(study.metric, s.best),
                 )
             grid.add_row(outlook)
             self.live.update(grid, refresh=True)
         elif now - self.printed >= PLAIN_SECONDS:
             self.printed = now
             for study, total, s in (row for row in rows if row[2].finished < row[1]):
-                say(f"{study.name}: {s.finished}/{total} trials, {show_best(study.record.metric, s.best)}; {outlook}")
+                say(f"{study.name}: {s.finished}/{total} trials, {show_best(study.metric, s.best)}; {outlook}")

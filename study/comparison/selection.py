@@ -14,7 +14,7 @@ from study.records import studies
 from study.records.finding import load
 from study.records.progress import read_progress
 from study.records.studies import Choice, Finalist, OurStudy
-from study.records.trials import CONFIRM, SELECTION, SURVEY, read_history
+from study.records.trials import CONFIRM, SELECTION, SURVEY, count, read_history
 from study.search.reruns import results_of
 
 
@@ -25,6 +25,8 @@ class Competitor:
     untuned: dict[str, Any]
     search_best: float
     survey: list[float]
+    trials: int  # that its finalists were found among
+    seen: dict[str, float]  # what the search saw of each finalist
 
     @property
     def optimizer(self) -> str:
@@ -37,7 +39,7 @@ class Competitor:
 
 def find_finalists(database: Database, search: OurStudy, reruns: OurStudy, top: int) -> Competitor:
     with database.reading() as connection:
-        history = read_history(connection, search)
+        history, search = read_history(connection, search), studies.reread(connection, search)
     complete = [
         (trial.value, trial)
         for trial in history
@@ -57,7 +59,10 @@ def find_finalists(database: Database, search: OurStudy, reruns: OurStudy, top: 
     if any(trial.state == "PRUNED" and trial.record.phase == SURVEY for trial in history):
         with suppress(TooFewTrialsError):
             survey = survey_values(*load(database, [search]))
-    return Competitor(reruns, distinct, _untuned(search), complete[0][0], survey)
+    seen = {f"trial {trial.number}": value for value, trial in complete[:top]}
+    if (stored := search.record.recommendation) and stored.expected and stored.hyperparameters == recommended:
+        seen["recommended"] = stored.expected.value
+    return Competitor(reruns, distinct, _untuned(search), complete[0][0], survey, count(history), seen)
 
 
 def final_setting(database: Database, search: OurStudy) -> tuple[str, dict[str, Any]]:
@@ -105,7 +110,13 @@ def choose(database: Database, competitor: Competitor, repeats: int, untuned: bo
         history = read_history(connection, competitor.reruns)
     sign = competitor.reruns.record.metric.sign
     score, origin = min(
-        (sign * fmean([run.value or 0 for run in results_of(history, SELECTION, settings, repeats)] or [0]), origin)
+        (
+            sign
+            * fmean(
+                [run.value or 0 for run in results_of(history, competitor.reruns, SELECTION, settings, repeats)] or [0]
+            ),
+            origin,
+        )
         for origin, settings in competitor.finalists.items()
     )
     return score, Choice(
@@ -114,4 +125,5 @@ def choose(database: Database, competitor: Competitor, repeats: int, untuned: bo
         untuned=competitor.untuned if untuned else None,
         search_best=competitor.search_best,
         survey=competitor.survey,
+        search_value=competitor.seen.get(origin),
     )

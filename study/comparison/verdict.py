@@ -1,6 +1,7 @@
 """The result of a comparison, worked out from the stored reruns."""
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from storage.database import Database
 from storage.errors import StorageError
 from storage.studies import LOCK
 from study.comparison.statistics import Interval, mean_interval
+from study.records.progress import read_progress
 from study.records.studies import RERUNS, Comparison, Definition, OurStudy, ours, read_studies, update
 from study.records.trials import VERDICT, Trial, read_history
 from study.search.reruns import results_of
@@ -46,6 +48,7 @@ class Verdict:
     definition: Definition
     comparison: Comparison
     entries: list[Entry]
+    trials_now: int  # the most that one of its searches has
 
     @property
     def metric(self) -> Metric:
@@ -65,6 +68,14 @@ class Verdict:
         return [entry for entry in self.entries if entry.tuned]
 
     @property
+    def rivals(self) -> list[Entry]:
+        return [entry for entry in self.tuned if entry.optimizer != self.reference]
+
+    @property
+    def is_stale(self) -> bool:
+        return self.trials_now > self.comparison.budget
+
+    @property
     def comparisons(self) -> int:
         return len(self.metrics) * (len(self.tuned) - 1)
 
@@ -72,9 +83,21 @@ class Verdict:
         return mean_interval(entry.scores(metric), 1, self._resolution(metric))
 
     def difference(self, entry: Entry, metric: Metric) -> Interval:
+        """From the reference."""
         reference = next(other for other in self.tuned if other.optimizer == self.reference)
-        paired = np.subtract(entry.scores(metric), reference.scores(metric))
-        return mean_interval(paired.tolist(), self.comparisons, self._resolution(metric))
+        return self._paired(entry, reference, metric, self.comparisons)
+
+    @property
+    def pairs(self) -> list[tuple[Entry, Entry]]:
+        return list(combinations(self.tuned, 2))
+
+    def between(self, entry: Entry, other: Entry, metric: Metric) -> Interval:
+        """Corrected for all the pairs."""
+        return self._paired(entry, other, metric, len(self.metrics) * len(self.pairs))
+
+    def _paired(self, entry: Entry, other: Entry, metric: Metric, comparisons: int) -> Interval:
+        paired = np.subtract(entry.scores(metric), other.scores(metric))
+        return mean_interval(paired.tolist(), comparisons, self._resolution(metric))
 
     def curves(self, entry: Entry) -> np.ndarray:
         """The validation metric by seed and epoch; an epoch with no finite value counts as guessing."""
@@ -121,9 +144,11 @@ def read_verdict(connection: sa.Connection, name: str) -> Verdict | None:
         history = read_history(connection, reruns)
         for tuned, origin, settings in ((True, choice.origin, choice.tuned), (False, "default", choice.untuned)):
             if settings is not None:
-                runs = results_of(history, VERDICT, settings, comparison.seeds)
+                runs = results_of(history, reruns, VERDICT, settings, comparison.seeds)
                 entries.append(Entry(optimizer, tuned, origin, settings, runs))
     if any(len(entry.runs) < comparison.seeds for entry in entries):
         return None
     entries.sort(key=lambda entry: not entry.tuned)
-    return Verdict(name, holder.definition, comparison, entries)
+    searches = (s for s in siblings.values() if s.is_search and s.definition.optimizer in comparison.choices)
+    trials_now = max((read_progress(connection, search).finished for search in searches), default=0)
+    return Verdict(name, holder.definition, comparison, entries, trials_now)

@@ -37,6 +37,6 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def _beside(folder: Path, key: str, value: str) -> str:
     """A path in the file is relative to the file."""
-    is_code = key in (*CODE_KEYS, "class") and ".py:" in value
+    is_code = key in (*CODE_KEYS, "class", "objective", "sampler") and ".py:" in value
     is_data = key == "data_dir" or (key == "dataset" and value not in NAMED_DATASETS and ":" not in value)
     return str(folder / Path(value).expanduser()) if is_code or is_data else value

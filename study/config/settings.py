@@ -17,6 +17,7 @@ from study.config.outside import checked_class, name_for, outside_space, task_sp
 from study.config.space import checked_setting, configured_space
 
 CODE_KEYS = ("dataset", "model", "loss", "metric", "transform")  # these may name the user's own code
+SAMPLERS = ("tpe", "gp", "random")
 USUAL_SCHEDULE = (10, 128)  # epochs and batch size
 NAMED_DATASETS = {"digits": (20, 32)} | dict.fromkeys(("mnist", "fashion-mnist", "cifar10", "cifar100"), USUAL_SCHEDULE)
 
@@ -35,6 +36,7 @@ class Settings(BaseModel):
     storage: str = _about("sqlite:///study.db", "SQLite or PostgreSQL URL; or set STUDY_STORAGE", repr=False)
     name: str | None = _about(None, "the studies are NAME-OPTIMIZER (default: DATASET-MODEL)", max_length=200)
 
+    objective: Source | None = _about(None, "FILE.py:FUNCTION, your own Optuna objective, in place of our training")
     optimizer: list[str] = _about(
         ["sgd-sa", "sgd-g2"], f"repeatable; of {', '.join(OPTIMIZERS)}, or MODULE:CLASS", min_length=1
     )
@@ -57,7 +59,9 @@ class Settings(BaseModel):
         None, "FILE.py:FUNCTION of (scores, classes), in place of cross-entropy or the squared error"
     )
     metric: Source = _about(LOSS.name, "what judges a trial: loss, accuracy, or FILE.py:FUNCTION of (outputs, targets)")
-    direction: Literal["minimize", "maximize"] | None = _about(None, "minimize or maximize, for your own metric")
+    direction: Literal["minimize", "maximize"] | None = _about(
+        None, "minimize or maximize, for your own metric or objective"
+    )
     epochs: int | None = _count(None, 1, 10_000, "epochs in a trial (default: 20 for digits, otherwise 10)")
     batch_size: int | None = _count(None, 1, 1_000_000, "(default: 32 for digits, otherwise 128)")
     batch_sizes: Any = None  # `batch_size`, when it is a range or choices
@@ -73,6 +77,7 @@ class Settings(BaseModel):
     n_trials: int = _count(200, 1, 100_000, "each study's total, over all workers and launches")
     survey: int | None = _count(None, 0, 100_000, "how many of them are Sobol points (default: three quarters or more)")
     pruner: Literal["calibrated", "none"] = _about("calibrated", "stop trials whose end the study's curves can infer")
+    sampler: Source | None = _about(None, "for the search phase: tpe, gp, random or FILE.py:FACTORY (default: ours)")
     widen: bool = _about(False, "accept ranges wider than the stored ones, and keep the finished trials")
 
     workers: int | None = _count(None, 1, 512, "processes on this machine (default: one for each GPU, or else core)")
@@ -80,6 +85,8 @@ class Settings(BaseModel):
     pack: int | None = _count(None, 1, 1024, "trials that a worker trains at once (default: chosen for the model)")
     compile: Literal["auto", "on", "off"] = _about("auto", "compile the training step")
     timeout: float | None = _about(None, "stop cleanly after this long: seconds, 90m, 12h or 1:30:00", gt=0)
+    trial_timeout: float | None = _about(None, "the longest that one trial may take, in the same forms", gt=0)
+    dry_run: bool = _about(False, "print the plan, with its measured time and memory, and store nothing")
     lease_seconds: float = _about(60, "how long a silent worker keeps its trials", ge=1, le=86_400)
     checkpoint_seconds: float = _about(60, "the most work that a crash may lose", ge=0, le=86_400)
 
@@ -93,6 +100,9 @@ class Settings(BaseModel):
     port: int = _count(8080, 0, 65_535, "0 picks a free one")
     writable: bool = _about(False, "allow notes, renaming and deleting")
     out: Path | None = _about(None, "where to write")
+    figures: Literal["pdf", "svg"] | None = _about(None, "also write each figure, for a paper")
+    to: str | None = _about(None, "the SQLite or PostgreSQL URL to copy to", repr=False)
+    yes: bool = _about(False, "do not ask")
     as_json: bool = _about(False, "print JSON")
 
     @field_validator("*", mode="before")
@@ -136,12 +146,20 @@ class Settings(BaseModel):
             raise ValueError(f"should be {', '.join(METRICS)} or FILE.py:FUNCTION")
         return value
 
+    @field_validator("objective", "sampler")
+    @classmethod
+    def _code(cls, value: Source, info: Any) -> Source:
+        names = SAMPLERS if info.field_name == "sampler" else ()
+        if not (is_code(value) or value in names):
+            raise ValueError(f"should be {' or '.join([*names, 'FILE.py:FUNCTION'])}")
+        return value
+
     @field_validator("data_dir", "out")
     @classmethod
     def _home(cls, value: Path) -> Path:
         return value.expanduser()
 
-    @field_validator("timeout", mode="before")
+    @field_validator("timeout", "trial_timeout", mode="before")
     @classmethod
     def _duration(cls, value: Any) -> Any:
         if match := re.fullmatch(r"([\d.]+) ?([smhd])", str(value)):
@@ -176,6 +194,8 @@ class Settings(BaseModel):
 
     @property
     def study_name(self) -> str:
+        if self.objective:
+            return self.name or label(self.objective)
         return self.name or f"{label(self.dataset)}-{label(self.model)}"
 
     @property
@@ -223,4 +243,6 @@ class Settings(BaseModel):
         problem = str(cause or first["msg"]).replace("Input should", "should")
         if first["type"] == "string_pattern_mismatch":
             problem = f"should be {cls.model_fields[key].description}"
-        raise InputError(f"{origin(key)} {problem}" + ("" if key == "storage" else f" (got {first['input']!r:.80})"))
+        raise InputError(
+            f"{origin(key)} {problem}" + ("" if key in ("storage", "to") else f" (got {first['input']!r:.80})")
+        )

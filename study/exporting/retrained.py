@@ -1,6 +1,5 @@
 """The folder of one retrained setting: each seed's weights, and their figures."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from objectives.metrics import Metric
 from storage import blobs
 from storage.database import Database
 from study.comparison.statistics import Interval, mean_interval
+from study.exporting.folder import write_index
 from study.records.studies import OurStudy
 from study.records.trials import RETRAIN, read_history
 from study.search.reruns import results_of
@@ -21,7 +21,7 @@ def write_retrained(
 ) -> dict[Metric, Interval]:
     """Returns the test figures."""
     with database.reading() as connection:
-        runs = results_of(read_history(connection, study), RETRAIN, setting, seeds)
+        runs = results_of(read_history(connection, study), study, RETRAIN, setting, seeds)
     tested = {metric: [run.record.figure(metric.on_test) for run in runs] for metric in study.definition.metrics}
     figures = {m: mean_interval(values) if seeds > 1 else Interval(values[0], math.inf) for m, values in tested.items()}
     names = [f"seed-{seed}.safetensors" for seed in range(seeds)]
@@ -40,8 +40,7 @@ def write_retrained(
         "definition": study.definition.attributes(),
         "inputs": study.record.inputs.attributes(),
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / RESULTS).write_text(json.dumps(about, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    write_index(folder / RESULTS, about)
     for earlier in folder.glob("seed-*.safetensors"):
         earlier.unlink()
     for name, run in zip(names, runs, strict=True):

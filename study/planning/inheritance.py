@@ -6,6 +6,7 @@ from typing import Any
 from objectives.factories import is_code
 from objectives.optimizers.table import OPTIMIZERS, entry_of
 from objectives.spaces import BATCH_SIZE, OF_THE_MODEL, Range, Space
+from storage import leases, schema
 from storage.database import Database
 from study.config.errors import InputError, suggest
 from study.config.outside import as_table
@@ -43,9 +44,16 @@ def inherit(database: Database, settings: Settings, searches: list[OurStudy]) ->
     compared = [study for study in searches if study.definition.optimizer in optimizers]
     # Never below what a study has already had, or the budgets would differ.
     asked = given.get("n_trials") or max(study.record.budget.n_trials for study in compared or searches)
+    has_leases = schema.has_our_tables(database)
     with database.reading() as connection:
-        budget = max(asked, *(read_progress(connection, study).finished for study in compared or searches))
-    return with_stored_task(settings, searches, optimizer=optimizers, n_trials=budget)
+        reached = [read_progress(connection, study).finished for study in compared or searches]
+        busy = {uid for w in leases.live_workers(database, connection) for uid in w.studies} if has_leases else set()
+    coming = [study.record.budget.n_trials for study in compared if study.uid in busy]
+    budget, model = max(asked, *reached, *coming), (compared or searches)[0].record.budget
+    # The baselines are searched in the same way.
+    alike = {"survey": min(model.survey, budget) if model.survey_given else None, "pruner": model.pruner}
+    alike = {key: value for key, value in alike.items() if key not in given}
+    return with_stored_task(settings, searches, optimizer=optimizers, n_trials=budget, **alike)
 
 
 def _given(settings: Settings) -> dict[str, Any]:

@@ -14,15 +14,17 @@ from objectives.errors import TaskError, describe
 from objectives.factories import Source, is_code, label
 from objectives.spaces import Space
 from objectives.training import strategy
-from objectives.training.hardware import find_devices, threads_for, usable_cores
+from objectives.training.hardware import find_devices, threads_for
 from objectives.training.packed.check import why_not_packed
 from objectives.training.task import Task
 from objectives.training.trainer import train_briefly
 from storage.database import Database
 from study.config.settings import NAMED_DATASETS, Settings
-from study.planning.job import Job, Placement, Schedule, StudyJob
+from study.planning.job import Limits, Placement, TrainedStudy, TrainingJob, count_workers, place
 from study.planning.task import checked_task
 from study.records.studies import OWN_CODE, Definition, Inputs, OurStudy, Sources, StudyRecord
+from study.search.reruns import Reruns
+from study.search.sampling import Search
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Plan:
 
     @property
     def workers(self) -> int:
-        return self.settings.workers or (usable_cores() if self.devices == ["cpu"] else len(self.devices))
+        return count_workers(self.settings, self.devices)
 
     def definition(self, optimizer: str, stored_class: str = "") -> Definition:
         """`stored_class` stands for an outside optimizer that these settings do not define."""
@@ -116,9 +118,11 @@ class Plan:
         check = partial(why_not_packed, self.task, self.data, optimizer, example)
         return strategy.choose(self.task, work, self.devices, self.settings.pack, wish, check)
 
-    def study_job(self, study: OurStudy, schedule: Schedule, trials: int) -> StudyJob:
-        name = study.definition.optimizer
-        return StudyJob(study, self.settings.entry_of(name), schedule, self.strategy(name, trials, schedule.example()))
+    def study_job(self, study: OurStudy, schedule: Search | Reruns, trials: int) -> TrainedStudy:
+        name, example = study.definition.optimizer, schedule.example()
+        return TrainedStudy(
+            study, schedule, self.settings.entry_of(name), example, self.strategy(name, trials, example)
+        )
 
     def try_optimizer(self, name: str, space: Space) -> None:
         """One step of an outside optimizer, so that it is refused before any trial exists."""
@@ -134,16 +138,14 @@ class Plan:
                     "the parameters, give a function whose first argument is named model."
                 ) from error
 
-    def job(self, database: Database, study_jobs: list[StudyJob], trials: int) -> Job:
-        count, devices = min(self.workers, trials), self.devices
-        at_the_start = min(self.workers, sum(study_job.schedule.n_trials for study_job in study_jobs))
-        threads = threads_for(max(at_the_start, 1)) if strategy.gains_from_threads(self.task) else 1
-        sharing = -(-count // len(devices))
-        placements = [Placement(index, devices[index % len(devices)], threads, sharing) for index in range(count)]
-        settings = self.settings
-        return Job(
-            database, self.task, self.data, study_jobs, placements, settings.lease_seconds, settings.checkpoint_seconds
-        )
+    def placements(self, budgets: int, left: int) -> list[Placement]:
+        """Threads follow from the budgets, so that a relaunch rounds alike."""
+        threads = threads_for(max(min(self.workers, budgets), 1)) if strategy.gains_from_threads(self.task) else 1
+        return place(min(self.workers, left), self.devices, threads)
+
+    def job(self, database: Database, study_jobs: list[TrainedStudy], trials: int) -> TrainingJob:
+        placements = self.placements(sum(study_job.schedule.n_trials for study_job in study_jobs), trials)
+        return TrainingJob(database, study_jobs, placements, Limits.of(self.settings), self.task, self.data)
 
 
 def make_plan(settings: Settings, stored: Definition | None, test: bool = False) -> Plan:

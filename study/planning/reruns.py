@@ -9,10 +9,10 @@ from storage.database import Database
 from storage.studies import LOCK
 from study.config.errors import InputError
 from study.planning.agreement import check_definition
-from study.planning.job import Job
+from study.planning.job import TrainingJob
 from study.planning.plan import Plan
 from study.planning.studies import find_or_create
-from study.records.studies import RERUNS, RETRAINING, OurStudy, StudyRecord
+from study.records.studies import RERUNS, RETRAINING, OurStudy, StudyRecord, update
 from study.records.trials import RETRAIN, count, read_history
 from study.search.reruns import Reruns
 
@@ -35,7 +35,8 @@ def _open(database: Database, plan: Plan, search: OurStudy, name: str) -> OurStu
     definition, test_data = plan.definition(search.definition.optimizer), fingerprint(plan.data.test)
     record = StudyRecord(definition=definition, inputs=search.record.inputs, test_data=test_data)
     with database.writing(lock=LOCK) as connection:
-        reruns = find_or_create(connection, name, record)
+        guesses = {metric.on_test: plan.task.guess_of(metric) for metric in plan.task.metrics}
+        reruns = update(connection, find_or_create(connection, name, record), guesses=guesses)
     if reruns.record.test_data != record.test_data:
         raise InputError(
             f"the test split is not the one that {reruns.name} used. Restore it, or choose another --name."
@@ -45,7 +46,7 @@ def _open(database: Database, plan: Plan, search: OurStudy, name: str) -> OurStu
 
 def rerun_job(
     database: Database, plan: Plan, phase: str, wanted: Sequence[tuple[OurStudy, list[dict[str, Any]]]], repeats: int
-) -> tuple[Job, int]:
+) -> tuple[TrainingJob, int]:
     """The job that runs each study's settings on `repeats` seeds, and how many runs are still to do."""
     # At least as for the search, whose compiled steps are then found in the cache.
     size = repeats if phase == RETRAIN else max(plan.settings.n_trials, repeats)
@@ -53,7 +54,7 @@ def rerun_job(
     for study, settings in wanted:
         with database.reading() as connection:
             history = read_history(connection, study)
-        schedule = Reruns(phase, settings, repeats, plan.settings.seed)
+        schedule = Reruns(phase, settings, repeats, plan.settings.seed, first=len(history))
         if left := len(schedule.missing(history)):
             schedule.n_trials = left + count(history, ("COMPLETE",))
             study_jobs.append(plan.study_job(study, schedule, size))

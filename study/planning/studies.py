@@ -1,6 +1,7 @@
 """Creates the studies of a launch, or joins them if they measure the same thing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -12,12 +13,12 @@ from storage.studies import LOCK, StoredStudy, tidy
 from study.config.errors import InputError
 from study.config.settings import Settings
 from study.planning.agreement import check_definition, check_space
-from study.planning.job import Job
+from study.planning.job import TrainingJob
 from study.planning.plan import Plan
 from study.records import studies
 from study.records.finding import all_studies
 from study.records.progress import read_progress
-from study.records.studies import Budget, Definition, OurStudy, StudyRecord, ours, read_studies
+from study.records.studies import Budget, Definition, OurStudy, StudyRecord, launched, ours, read_studies
 from study.search.allocation import Allocation, default_survey
 from study.search.sampling import Search
 
@@ -45,6 +46,16 @@ def stored_definition(database: Database, name: str, notice: Notice) -> Definiti
     return siblings[0].definition if siblings else None
 
 
+@contextmanager
+def preparing(database: Database) -> Iterator[sa.Connection]:
+    """The transaction in which a launch creates or joins its studies."""
+    schema.create(database)
+    with database.writing(lock=LOCK) as connection:
+        tidy(connection, launched(read_studies(connection)))
+        _check_one_machine(database, connection)
+        yield connection
+
+
 def open_studies(database: Database, plan: Plan, spaces: Mapping[str, Space], notice: Notice) -> list[OpenStudy]:
     """All or nothing: a launch that is refused changes no study."""
 
@@ -52,10 +63,7 @@ def open_studies(database: Database, plan: Plan, spaces: Mapping[str, Space], no
         plan.try_optimizer(optimizer, space)
 
     def attempt() -> list[OpenStudy]:
-        schema.create(database)
-        with database.writing(lock=LOCK) as connection:
-            tidy(connection, ours(read_studies(connection)))
-            _check_one_machine(database, connection)
+        with preparing(database) as connection:
             for sibling in _measuring_alike(read_studies(connection), plan.settings.study_name):
                 wanted = plan.definition(sibling.definition.optimizer, sibling.definition.optimizer_class)
                 check_definition(sibling.name, sibling.definition, wanted)
@@ -64,7 +72,25 @@ def open_studies(database: Database, plan: Plan, spaces: Mapping[str, Space], no
     return database.patiently(attempt, notice)
 
 
-def search_job(database: Database, plan: Plan, opened: list[OpenStudy]) -> Job:
+def foresee_searches(database: Database, plan: Plan) -> list[tuple[str, Search, int]]:
+    """Each study's name, its search and how many trials are left, as a launch would find them. Nothing is written."""
+    settings, found = plan.settings, []
+    stored = {study.name: study for study in ours(all_studies(database))}
+    for optimizer in settings.launched:
+        name, space = f"{settings.study_name}-{optimizer}", settings.space_of(optimizer)
+        plan.try_optimizer(optimizer, space)
+        record, finished = plan.record(optimizer, space), 0
+        if study := stored.get(name):
+            check_definition(name, study.definition, record.definition)
+            check_space(name, study.space, space, settings.widen)
+            with database.reading() as connection:
+                finished = read_progress(connection, study).finished
+        survey = survey_of(settings, next_budget(settings, study.record.budget if study else Budget()))
+        found.append((name, Search(record, settings.n_trials, survey), max(0, settings.n_trials - finished)))
+    return found
+
+
+def search_job(database: Database, plan: Plan, opened: list[OpenStudy]) -> TrainingJob:
     study_jobs = [plan.study_job(each.study, each.search, each.search.n_trials) for each in opened]
     return plan.job(database, study_jobs, sum(o.left for o in opened))
 
@@ -82,7 +108,7 @@ def _open(connection: sa.Connection, plan: Plan, optimizer: str, space: Space) -
     settings = plan.settings
     study = find_or_create(connection, f"{settings.study_name}-{optimizer}", plan.record(optimizer, space))
     space = check_space(study.name, study.space, space, settings.widen)
-    budget = _budget(settings, study.record.budget, widened=space != study.space)
+    budget = next_budget(settings, study.record.budget, widened=space != study.space)
     study = studies.update(connection, study, space=space, budget=budget)
     if study.definition.parameters is None:  # format 1 did not record them, so from here on they are today's
         today = plan.definition(optimizer)
@@ -90,12 +116,18 @@ def _open(connection: sa.Connection, plan: Plan, optimizer: str, space: Space) -
         study = studies.update(connection, study, definition=completed)
     if wishes := settings.enqueue.get(optimizer):
         trials.enqueue(connection, study, wishes)
-    survey = min(budget.survey, settings.n_trials if budget.survey_given else default_survey(settings.n_trials))
-    search = Search(study.record, settings.n_trials, survey, prune=settings.pruner != "none")
+    search = Search(
+        study.record, settings.n_trials, survey_of(settings, budget), settings.pruner != "none", settings.sampler
+    )
     return OpenStudy(study, search, max(0, settings.n_trials - read_progress(connection, study).finished))
 
 
-def _budget(settings: Settings, before: Budget, widened: bool) -> Budget:
+def survey_of(settings: Settings, budget: Budget) -> int:
+    """Of this launch, which may ask for fewer trials than an earlier one did."""
+    return min(budget.survey, settings.n_trials if budget.survey_given else default_survey(settings.n_trials))
+
+
+def next_budget(settings: Settings, before: Budget, widened: bool = False) -> Budget:
     n_trials = max(settings.n_trials, before.n_trials)
     if settings.survey is not None:
         survey = settings.survey
@@ -106,7 +138,8 @@ def _budget(settings: Settings, before: Budget, widened: bool) -> Budget:
     else:
         confirmed = Allocation(before.n_trials, before.survey, 1).confirm
         survey = max(before.survey, default_survey(n_trials) - confirmed)
-    return Budget(n_trials=n_trials, survey=survey, survey_given=settings.survey is not None or before.survey_given)
+    given = settings.survey is not None or before.survey_given
+    return Budget(n_trials=n_trials, survey=survey, survey_given=given, pruner=settings.pruner)
 
 
 def _check_one_machine(database: Database, connection: sa.Connection) -> None:

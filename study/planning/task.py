@@ -22,6 +22,8 @@ IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 def checked_task(settings: Settings, stored: Definition | None, devices: list[str], test: bool) -> tuple[Task, Data]:
     if is_code(settings.metric) and not settings.direction:
         raise InputError("your own --metric needs --direction minimize or --direction maximize")
+    if side := settings.image_size:  # before any image is decoded
+        ModelSpec(settings.model, (1, side, side), 2, settings.width).check_size()
     data = _load(settings, test)
     spec, batch_size, traits = _try_model(settings, data)
     for end in (0, 1) if settings.task_space.tuned else ():
@@ -88,6 +90,7 @@ def _try_model(settings: Settings, data: Data, position: float = 0.5) -> tuple[M
         raise InputError(f"--batch-size {batch_size} is more than the {examples} training examples")
     spec = ModelSpec(settings.model, data.shape, data.n_classes, settings.width, model_arguments({}, values))
     metric = settings.metric if is_code(settings.metric) else None
+    spec.check_size()
     return spec, batch_size, probe(spec, data, settings.loss, batch_size, metric)
 
 

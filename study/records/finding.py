@@ -1,32 +1,47 @@
 """Finds studies in a storage by the names that users give."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from storage import schema
 from storage.database import Database
+from storage.foreign import ForeignStorage, is_foreign
 from storage.studies import StoredStudy
 from storage.urls import parse_url
 from study.config.errors import InputError, suggest
 from study.config.settings import Settings
-from study.records.studies import OurStudy, ours, read_studies
+from study.records.studies import LaunchedStudy, OurStudy, ours, read_studies
 
 if TYPE_CHECKING:
     import optuna
+
+Storage = Database | ForeignStorage
 
 
 def connect(settings: Settings) -> Database:
     return Database(parse_url(settings.storage), settings.lease_seconds)
 
 
+def connect_to_read(settings: Settings) -> Storage:
+    return ForeignStorage(settings.storage) if is_foreign(settings.storage) else connect(settings)
+
+
 def name_of(study: StoredStudy) -> str:
-    return study.short_name if isinstance(study, OurStudy) else study.name
+    return study.short_name if isinstance(study, LaunchedStudy) else study.name
 
 
-def all_studies(database: Database) -> list[StoredStudy]:
-    if not schema.exists(database):
+def is_shown(study: StoredStudy) -> bool:
+    """Reruns are shown only through their verdict."""
+    return not isinstance(study, LaunchedStudy) or study.is_search
+
+
+def all_studies(storage: Storage) -> list[StoredStudy]:
+    if isinstance(storage, ForeignStorage):
+        return storage.studies()
+    if not schema.exists(storage):
         return []
-    with database.reading() as connection:
+    with storage.reading() as connection:
         return read_studies(connection)
 
 
@@ -34,7 +49,7 @@ def find(database: Database, name: str | None, one_name_for: Settings | None = N
     """Our studies under a name, or the one with that full name; with no name, all, or the one that settings imply."""
     known = ours(all_studies(database))
     if not known:
-        raise InputError(f"{database} holds no studies of ours. Check --storage, or launch first.")
+        raise InputError(f"{database} holds no studies of our optimizers. Check --storage, or launch first.")
     names = list(dict.fromkeys(map(name_of, known)))
     if name is None and one_name_for and len(names) > 1:
         name = one_name_for.study_name
@@ -43,13 +58,13 @@ def find(database: Database, name: str | None, one_name_for: Settings | None = N
     return ours(_named(database, known, name))
 
 
-def find_anyones(database: Database, name: str | None) -> list[StoredStudy]:
+def find_anyones(database: Storage, name: str | None) -> list[StoredStudy]:
     if not (known := all_studies(database)):
         raise InputError(f"{database} holds no studies. Check --storage, or launch first.")
     return _named(database, known, name)
 
 
-def _named(database: Database, known: Sequence[StoredStudy], name: str | None) -> list[StoredStudy]:
+def _named(database: Storage, known: Sequence[StoredStudy], name: str | None) -> list[StoredStudy]:
     found = [study for study in known if name in (None, name_of(study), study.name)]
     if not found:
         names = list(dict.fromkeys(map(name_of, known)))
@@ -57,9 +72,9 @@ def _named(database: Database, known: Sequence[StoredStudy], name: str | None) -
     return found
 
 
-def load(database: Database, found: Sequence[StoredStudy]) -> "list[optuna.Study]":
+def load(storage: Storage, found: Sequence[StoredStudy]) -> "list[optuna.Study]":
     import optuna
 
-    with database.translating_errors():
-        storage = database.for_optuna()
-        return [optuna.load_study(study_name=study.name, storage=storage) for study in found]
+    with storage.translating_errors() if isinstance(storage, Database) else nullcontext():
+        backend = storage.for_optuna()
+        return [optuna.load_study(study_name=study.name, storage=backend) for study in found]

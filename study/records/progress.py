@@ -1,15 +1,18 @@
 """How far a study has come, as the progress display and `status` show it."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from objectives.spaces import Choices, NamedSets, Range, Space, readable
-from storage import trials
+from objectives.spaces import readable
+from storage import counts
+from storage.history import read_states
+from storage.studies import StoredStudy
 from storage.trials import COUNTED
-from study.records.studies import OurStudy
-from study.records.trials import RESULT, Trial
+from study.records.studies import LaunchedStudy, OurStudy
+from study.records.trials import RESULT, WHOLE, Trial, TrialRecord
 
 
 @dataclass(frozen=True)
@@ -30,28 +33,48 @@ class Progress:
     best: Best | None
 
 
-def read_progress(connection: sa.Connection, study: OurStudy) -> Progress:
-    states = trials.count_states(connection, study)
+@dataclass(frozen=True)
+class Failure:
+    number: int
+    settings: dict[str, Any]
+    error: str
+    traceback: str | None
+
+
+def read_progress(connection: sa.Connection, study: LaunchedStudy) -> Progress:
+    states = counts.count_states(connection, study)
     finished = sum(states.get(state, 0) for state in COUNTED)
-    partial = trials.count_unfinished_epochs(connection, study) / study.definition.epochs
+    partial = counts.count_unfinished_epochs(connection, study) / study.epochs if study.epochs else 0
     best = None
-    for trial in RESULT.read(connection, trials.best(connection, study, study.space.tuned)):
+    for trial in RESULT.read(connection, counts.best(connection, study, study.space.tuned)):
         assert trial.value is not None
-        params, record = params_of(trial, study.space), trial.record
-        # A trial that a stock tool added has its parameters alone.
-        given = record.hyperparameters or (
-            study.record.optimizer.hyperparameters(study.space, params) if study.is_search else {}
-        )
-        best = Best(trial.number, trial.value, record.capped, record.val_accuracy, readable(params), given)
+        params, record = params_of(trial), trial.record
+        best = Best(trial.number, trial.value, False, None, readable(params), {})
+        if isinstance(study, OurStudy):
+            params = {name: params[name] for name in study.space.tuned}
+            # A trial that a stock tool added has its parameters alone.
+            given = record.hyperparameters or (
+                study.record.optimizer.hyperparameters(study.space, params) if study.is_search else {}
+            )
+            best = Best(trial.number, trial.value, record.capped, record.val_accuracy, readable(params), given)
     return Progress(states, finished, finished + partial, best)
 
 
-def params_of(trial: Trial, space: Space) -> dict[str, Any]:
-    """As Optuna would give them."""
+def read_failures(connection: sa.Connection, study: StoredStudy) -> list[Failure]:
+    failed = WHOLE.read(connection, [row for row in read_states(connection, study) if row.state == "FAIL"])
+    return [failure_of(t.number, params_of(t), TrialRecord.of(t.attrs, t.system_attrs)) for t in failed]
 
-    def value_of(axis: Range | NamedSets | Choices, stored: float) -> Any:
-        if isinstance(axis, Range):
-            return int(stored) if axis.integer else stored
-        return (list(axis.sets) if isinstance(axis, NamedSets) else axis.values)[int(stored)]
 
-    return {name: value_of(axis, trial.params[name]) for name, axis in space.tuned.items() if name in trial.params}
+def failure_of(number: int, params: dict[str, Any], record: TrialRecord) -> Failure:
+    return Failure(number, readable(params), record.error or "no cause was recorded", record.traceback)
+
+
+def params_of(trial: Trial) -> dict[str, Any]:
+    """As Optuna would give them, without the second that importing it takes."""
+
+    def value_of(name: str, stored: float) -> Any:
+        kind = json.loads(trial.distributions[name])
+        choices = kind["attributes"].get("choices")
+        return choices[int(stored)] if choices else int(stored) if "Int" in kind["name"] else stored
+
+    return {name: value_of(name, stored) for name, stored in trial.params.items()}

@@ -1,13 +1,14 @@
 """What a study stores."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import sqlalchemy as sa
 from pydantic import Field, ValidationError, model_validator
 
-from objectives.metrics import METRICS, Metric, own_metric, reported
+from objectives.metrics import METRICS, Metric, objective_value, own_metric, reported
 from objectives.optimizers.entry import Optimizer
 from objectives.optimizers.table import OPTIMIZERS, entry_of
 from objectives.spaces import Space
@@ -69,6 +70,7 @@ class Budget(Record):
     n_trials: int = 0
     survey: int = 0
     survey_given: bool = False
+    pruner: str | None = None  # of the last launch
 
 
 class Packing(Record):
@@ -119,14 +121,27 @@ class Expected:
     runs: int  # that measured it; 0 for a prediction
 
 
+class Parameter(Record):
+    """What the analysis says of one parameter."""
+
+    name: str  # Optuna's
+    label: str
+    recommended: str
+    safe: str
+    total: tuple[float, float, float] | None  # its index, and that one's 90% interval; None if no effect stands out
+    first: tuple[float, float, float] | None
+
+
 class Recommendation(Record):
-    """The analysis's answer, kept so that `status` need not work it out."""
+    """The analysis's answer, kept so that `status` and the dashboard need not work it out."""
 
     trials: int  # that had finished
     settings: dict[str, Any] = {}  # the tuned parameters, as users write them
     hyperparameters: dict[str, Any] = {}
     expected: Expected | None = None  # None if nothing can be recommended
     notes: list[str] = []
+    parameters: list[Parameter] = []  # the most important first
+    limit: float | None = None  # the worst value that counts as safe
 
 
 class Finalist(Record):
@@ -144,6 +159,7 @@ class Choice(Record):
     untuned: dict[str, Any] | None
     search_best: float
     survey: list[float]
+    search_value: float | None = None  # what the search saw of the chosen setting
 
 
 class Comparison(Record):
@@ -155,19 +171,32 @@ class Comparison(Record):
     choices: dict[str, Choice]
 
 
-class StudyRecord(Record):
+class LaunchRecord(Record):
+    """What every study that our workers fill stores."""
+
+    budget: Budget = Budget()
+    recommendation: Recommendation | None = None
+    analysed_trials: int = 0
+
+
+class ObjectiveRecord(LaunchRecord):
+    """Of a study of the user's own objective."""
+
+    own_objective: str  # its name
+    objective_seed: int
+
+
+class StudyRecord(LaunchRecord):
     definition: Definition
     packings: dict[str, Packing] = {}  # by the kind of card and the limits of the choice
     # Of a search:
     space: Space | None = None
-    budget: Budget = Budget()
     sources: Sources = Sources()
     inputs: Inputs = Inputs()
     training_examples: int = 0
     versions: dict[str, str] = {}
-    recommendation: Recommendation | None = None
-    analysed_trials: int = 0
     # Of a comparison's reruns:
+    guesses: dict[str, float] = {}  # test figures, which stand in for those of a run that failed
     test_data: str | None = None
     recommended: Finalist | None = None
     comparison: Comparison | None = None
@@ -190,8 +219,47 @@ def read_record(attributes: Mapping[str, Any]) -> StudyRecord | None:
 
 
 @dataclass(frozen=True)
-class OurStudy(StoredStudy):
+class LaunchedStudy(StoredStudy):
+    """One that our workers fill. As it stands, that of the user's own objective."""
+
+    record: LaunchRecord
+
+    @property
+    def metric(self) -> Metric:
+        return objective_value(self.minimize)
+
+    @property
+    def epochs(self) -> int | None:
+        return None
+
+    @property
+    def is_search(self) -> bool:
+        return True
+
+    @property
+    def space(self) -> Space:
+        """As far as it is known before any trial."""
+        return Space({})
+
+    @property
+    def short_name(self) -> str:
+        """The `--name` that it goes by."""
+        return self.name
+
+
+@dataclass(frozen=True)
+class OurStudy(LaunchedStudy):
+    """Of one optimizer, on our own training."""
+
     record: StudyRecord
+
+    @property
+    def metric(self) -> Metric:
+        return self.record.metric
+
+    @property
+    def epochs(self) -> int:
+        return self.definition.epochs
 
     @property
     def definition(self) -> Definition:
@@ -212,15 +280,20 @@ class OurStudy(StoredStudy):
 
     @property
     def short_name(self) -> str:
-        """The `--name` that it goes by."""
         kind = RETRAINING.format(epochs=self.definition.epochs) if self.is_retraining else RERUNS
         return self.name.removesuffix("" if self.is_search else kind).removesuffix(f"-{self.definition.optimizer}")
 
 
+S = TypeVar("S", bound=LaunchedStudy)
+
+
 def recognise(study: StoredStudy) -> StoredStudy:
-    """An `OurStudy` if it is one."""
-    record = read_record(study.attrs)
-    return OurStudy(study.id, study.name, study.minimize, study.attrs, record) if record else study
+    """An `OurStudy` or a `LaunchedStudy`, if it is one."""
+    if record := read_record(study.attrs):
+        return OurStudy(study.id, study.name, study.minimize, study.attrs, record)
+    with suppress(ValidationError):
+        return LaunchedStudy(study.id, study.name, study.minimize, study.attrs, ObjectiveRecord.read(study.attrs))
+    return study
 
 
 def read_studies(connection: sa.Connection) -> list[StoredStudy]:
@@ -231,20 +304,25 @@ def ours(found: list[StoredStudy], name: str | None = None) -> list[OurStudy]:
     return [study for study in found if isinstance(study, OurStudy) and name in (None, study.short_name)]
 
 
-def reread(connection: sa.Connection, study: OurStudy) -> OurStudy:
-    return _known_to_be_ours(studies.reread(connection, study))
+def launched(found: list[StoredStudy]) -> list[LaunchedStudy]:
+    return [study for study in found if isinstance(study, LaunchedStudy)]
+
+
+def reread(connection: sa.Connection, study: S) -> S:
+    return _with_attrs(study, studies.reread(connection, study))
 
 
 def create(connection: sa.Connection, name: str, record: StudyRecord) -> OurStudy:
-    return _known_to_be_ours(studies.create(connection, name, record.metric.minimize, record.attributes()))
+    made = studies.create(connection, name, record.metric.minimize, record.attributes())
+    return OurStudy(made.id, name, made.minimize, made.attrs, StudyRecord.read(made.attrs))
 
 
-def update(connection: sa.Connection, study: OurStudy, **changes: Any) -> OurStudy:
-    """`changes` are fields of `StudyRecord`. No other attribute is written."""
+def update(connection: sa.Connection, study: S, **changes: Any) -> S:
+    """`changes` are fields of its record. No other attribute is written."""
     studies.check_exists(connection, study)
     attributes = study.record.model_copy(update=changes).attributes()
-    return _known_to_be_ours(studies.set_attrs(connection, study, {key: attributes[key] for key in changes}))
+    return _with_attrs(study, studies.set_attrs(connection, study, {key: attributes[key] for key in changes}))
 
 
-def _known_to_be_ours(study: StoredStudy) -> OurStudy:
-    return OurStudy(study.id, study.name, study.minimize, study.attrs, StudyRecord.read(study.attrs))
+def _with_attrs(study: S, stored: StoredStudy) -> S:
+    return replace(study, attrs=stored.attrs, record=study.record.read(stored.attrs))

@@ -3,6 +3,7 @@
 The decision rests on recorded curves alone, so the analysis can infer the others' ends without bias.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,8 +37,9 @@ class _Knowledge:
 
 
 class Pruner:
-    def __init__(self, allocation: Allocation, epochs: int) -> None:
-        self.allocation, self.epochs, self.epoch = allocation, epochs, first_look(epochs)
+    def __init__(self, allocation: Allocation, steps: Sequence[int]) -> None:
+        """`steps` are those at which a whole trial reports."""
+        self.allocation, self.epochs, self.epoch = allocation, steps[-1], steps[first_look(len(steps)) - 1]
         self.on_plateau = False  # the search has nothing more to gain
         self._known: _Knowledge | None = None
         self._learnt_from = 0
@@ -64,7 +66,11 @@ class Pruner:
         if max(curve) != self.epoch or trial.record.phase not in (SURVEY, SEARCH):
             return False
         known, goes_on = self._known, True
-        if known and trial.number >= self.allocation.anchors and all(axis.holds(params) for axis in known.sample.axes):
+        if not math.isfinite(curve[self.epoch]):
+            goes_on = False
+        elif (
+            known and trial.number >= self.allocation.anchors and all(axis.holds(params) for axis in known.sample.axes)
+        ):
             scores = known.sample.curve_of(curve)
             position = known.sample.position_of(params)[None]
             ((hope, fear),) = known.forecast.band(position, [scores])
@@ -106,7 +112,7 @@ class Pruner:
     def _tally(self, phase: str) -> tuple[int, int]:
         """How many of a phase's trials went on, and how many have been looked at, as far as this worker knows."""
         trials = [trial for trial in self._history if trial.record.phase == phase and trial.state != "FAIL"]
-        whole = sum(len(trial.curve) > self.epoch or trial.number in self._went_on for trial in trials)
+        whole = sum(max(trial.curve, default=0) > self.epoch or trial.number in self._went_on for trial in trials)
         if (
             phase == SURVEY
         ):  # with many in flight, more go on before any has ended; the later ones must not pay for that

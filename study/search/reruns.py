@@ -1,13 +1,16 @@
 """Given settings on given seeds, as a schedule that the workers follow like any search."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from objectives.cache import digest
+from study.records.studies import OurStudy
 from study.records.trials import RETRAIN, SELECTION, VERDICT, Trial, TrialRecord, is_in_hand, new_trial
 
 _STREAMS = {SELECTION: 1, VERDICT: 2, RETRAIN: 3}  # a search's seeds are in stream 0
+ATTEMPTS = 2
 
 
 def rerun_key(stage: str, hyperparameters: Mapping[str, Any], repeat: int) -> str:
@@ -22,6 +25,7 @@ class Reruns:
     settings: Sequence[dict[str, Any]]
     repeats: int
     seed: int
+    first: int = 0  # the first trial of this attempt: earlier failures may have been mended since
     n_trials: int = 0  # the study's total once these are done
 
     def __post_init__(self) -> None:
@@ -33,7 +37,8 @@ class Reruns:
 
     def missing(self, history: Sequence[Trial], or_in_hand: bool = False) -> list[str]:
         present = {t.record.rerun for t in history if t.state == "COMPLETE" or (or_in_hand and is_in_hand(t))}
-        return [key for key in self._wanted if key not in present]
+        failures = Counter(trial.record.rerun for trial in history[self.first :] if trial.state == "FAIL")
+        return [key for key in self._wanted if key not in present and failures[key] < ATTEMPTS]
 
     def is_done(self, history: Sequence[Trial]) -> bool:
         return not self.missing(history)
@@ -46,9 +51,6 @@ class Reruns:
 
     def owns(self, trial: Trial) -> bool:
         return trial.record.rerun in self._wanted
-
-    def distribution(self, name: str, value: float) -> str:
-        raise KeyError(name)  # a rerun has no parameters
 
     def enqueued(self, history: Sequence[Trial]) -> list[Trial]:
         return []
@@ -69,8 +71,18 @@ class Reruns:
         return proposed
 
 
-def results_of(history: Sequence[Trial], stage: str, settings: Mapping[str, Any], repeats: int) -> list[Trial]:
-    """The finished reruns of one setting, in the order of their seeds."""
-    finished = {trial.record.rerun: trial for trial in history if trial.state == "COMPLETE"}
+def results_of(
+    history: Sequence[Trial], study: OurStudy, stage: str, settings: Mapping[str, Any], repeats: int
+) -> list[Trial]:
+    """The reruns of one setting, in the order of their seeds. One that only ever failed counts as guessing."""
+    guessing = {"diverged": True, "capped": True, **study.record.guesses}
+    ended = {
+        trial.record.rerun: replace(
+            trial, value=study.definition.guess, record=trial.record.model_copy(update=guessing)
+        )
+        for trial in history
+        if trial.state == "FAIL" and study.record.guesses
+    }
+    ended |= {trial.record.rerun: trial for trial in history if trial.state == "COMPLETE"}
     keys = (rerun_key(stage, settings, repeat) for repeat in range(repeats))
-    return [finished[key] for key in keys if key in finished]
+    return [ended[key] for key in keys if key in ended]

@@ -5,68 +5,64 @@ that readers see half-written figures, and takes a second to import. A test read
 """
 
 import json
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import optuna
-from optuna.storages import RDBStorage
-from sqlalchemy import column, delete, insert, table
+import sqlalchemy as sa
 
+from storage import studies
 from study.analysis import Analysis
-from study.views.effect_figures import PANELS
+from study.records.studies import LaunchedStudy
 from study.views.figures import draw_figures
 from study.views.index_figures import findings_figure
-from study.views.style import Figure
+from study.views.sections import metric_of
+from study.views.style import Figure, plain, with_note
+from study.views.words import plural
 
-OURS = "sensitivity-"
+OURS, VERDICTS = "sensitivity-", "comparison-"
 MOST_BYTES = 150_000
 _KEY = "dashboard:plot_data:"
+_AXIS_NAMES = "dashboard:objective_names"  # not Optuna's metric names, which would rename the users' data frames
 _CHUNK = 2045
-_ATTRIBUTES = table("study_system_attributes", column("study_id"), column("key"), column("value_json"))
 
 
-def publish(study: optuna.Study, analysis: Analysis) -> None:
-    """Replace a study's sensitivity figures. One writer at a time."""
-    figures = {"0-findings": findings_figure(analysis.findings)}
-    if analysis.details:
-        figures |= draw_figures(analysis.details, PANELS)
-    texts = {OURS + key: _encode(figure) for key, figure in figures.items()}
+def draw_cards(study: optuna.Study, analysis: Analysis, trials: int, named: bool = False) -> dict[str, str]:
+    """As JSON, by id. `trials` is how many had finished. With `named`, each says which objective it is of."""
+    figures = {"0-findings": findings_figure(analysis.findings)} | draw_figures(study, analysis, as_cards=True)
+    note = f"{plain(metric_of(study).label, 20)}, " * named + f"after {plural(trials, 'trial')}"
+    texts = {OURS + key: _encode(with_note(one, note)) for key, one in figures.items()}
     # Only hundreds of categories or epochs get here; the report still has everything.
     while sum(map(len, texts.values())) >= MOST_BYTES:
         del texts[max(texts, key=lambda key: len(texts[key]))]
-    _write(study, texts, [OURS])
+    return texts
 
 
-def save_figures(study: optuna.Study, figures: Mapping[str, Figure]) -> None:
-    """Add or replace these figures, and leave the others alone."""
-    for key in figures:
-        if not re.fullmatch(r"[A-Za-z0-9_.-]+", key):
-            raise ValueError(f"A figure's id may hold only letters, digits, '_', '.' and '-', not {key!r}.")
-    _write(study, {key: _encode(figure) for key, figure in figures.items()}, [f"{key}:" for key in figures])
+def save_cards(connection: sa.Connection, study: LaunchedStudy, cards: Mapping[str, str]) -> None:
+    _replace(connection, study, OURS, cards)
+    studies.set_system_attrs(connection, study, {_AXIS_NAMES: [study.metric.label]}, _AXIS_NAMES)
+
+
+def save_verdict_cards(
+    connection: sa.Connection, study: LaunchedStudy, figures: Mapping[str, Figure], budget: int
+) -> None:
+    note = f"after {plural(budget, 'trial')} each"
+    _replace(connection, study, VERDICTS, {key: _encode(with_note(one, note)) for key, one in figures.items()})
+
+
+def are_current(study: LaunchedStudy, system_attrs: Collection[str], finished: int) -> bool:
+    """Whether the saved cards and answer cover all the trials. A rename leaves the cards behind."""
+    saved = _AXIS_NAMES in system_attrs and any(key.startswith(_KEY + OURS) for key in system_attrs)
+    return saved and study.record.recommendation is not None and study.record.analysed_trials == finished
 
 
 def _encode(figure: Figure) -> str:
     return json.dumps(figure, separators=(",", ":"), allow_nan=False)
 
 
-def _write(study: optuna.Study, texts: Mapping[str, str], replaced: list[str]) -> None:
-    storage, study_id = getattr(study._storage, "_backend", study._storage), study._study_id
+def _replace(connection: sa.Connection, study: LaunchedStudy, kind: str, texts: Mapping[str, str]) -> None:
     chunks = {
         f"{_KEY}{key}:{i}": text[start : start + _CHUNK]
         for key, text in texts.items()
         for i, start in enumerate(range(0, len(text), _CHUNK))
     }
-    if not isinstance(storage, RDBStorage):
-        # Other storages can neither group writes nor delete, so the tail of a longer figure is blanked.
-        rewritten = tuple(f"{_KEY}{key}:" for key in texts)
-        old = [key for key in study._storage.get_study_system_attrs(study_id) if key.startswith(rewritten)]
-        for key, chunk in (dict.fromkeys(old, "") | chunks).items():
-            study._storage.set_study_system_attr(study_id, key, chunk)
-        return
-    with storage.engine.begin() as connection:
-        for prefix in replaced:
-            stale = _ATTRIBUTES.c.key.startswith(_KEY + prefix, autoescape=True)
-            connection.execute(delete(_ATTRIBUTES).where(_ATTRIBUTES.c.study_id == study_id, stale))
-        if chunks:
-            rows = [{"study_id": study_id, "key": key, "value_json": json.dumps(text)} for key, text in chunks.items()]
-            connection.execute(insert(_ATTRIBUTES), rows)
+    studies.set_system_attrs(connection, study, chunks, _KEY + kind)

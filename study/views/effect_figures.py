@@ -50,6 +50,10 @@ def _trials(sample: Sample, x: Axis, heights: np.ndarray, marker: Trace, digits:
     ]
 
 
+def _some(sample: Sample) -> str:
+    return f". At most {MOST_POINTS} trials are drawn" if len(sample.trials) > MOST_POINTS else ""
+
+
 def _curve(curve: Curve, name: str, digits: int) -> list[Trace]:
     x = curve.positions.round(3).tolist()
     line = {"name": name, "x": x, "y": rounded(curve.values, digits)}
@@ -101,7 +105,9 @@ def effects_figure(details: Details, names: Sequence[str]) -> Figure:
     ]
     span = [known.min(), known.max(), *(f(details.curves[name].values) for name in names for f in (min, max))]
     mean = "Geometric mean" if sample.scale.log else "Mean"
-    subtitle = f"{mean} over the whole ranges of the other parameters, with a 90% band; dots ran to the end"
+    subtitle = (
+        f"{mean} over the whole ranges of the other parameters, with a 90% band; dots ran to the end{_some(sample)}"
+    )
     return _panels("Each parameter's effect", subtitle, sample, panels, span)
 
 
@@ -147,7 +153,7 @@ def near_best_figure(details: Details, names: Sequence[str]) -> Figure:
     subtitle = (
         f"One parameter moves, the rest stay as recommended; 90% band. Safe: no worse than {number(safety.limit)}"
     )
-    return _panels("Near the best settings", subtitle, sample, panels, [rug, ceiling])
+    return _panels("Near the best settings", subtitle + _some(sample), sample, panels, [rug, ceiling])
 
 
 def map_figure(details: Details, found: Map) -> Figure:
@@ -185,7 +191,7 @@ def map_figure(details: Details, found: Map) -> Figure:
     caveat = "yellower is better" if details.sensitivity.detected else "no pattern here stands out from noise"
     return style.figure(
         f"{plain(found.x.label, 28)} × {plain(found.y.label, 28)}",
-        f"Expected {plain(scale.metric, 30)}{averaged}; {caveat}",
+        f"Expected {plain(scale.metric, 30)}{averaged}; {caveat}{_some(sample)}",
         data,
         showlegend=True,
         xaxis=style.parameter_axis(found.x, 8, showgrid=False),

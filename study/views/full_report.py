@@ -1,18 +1,33 @@
-"""The full report on the studies in a storage."""
+"""The full report on the studies in a storage: the verdicts first, and then each study."""
+
+import shlex
 
 from storage.database import Database
+from study.analysis import analyse, each_objective
 from study.comparison.verdict import read_verdict
-from study.records.finding import find_anyones, load, name_of
-from study.records.studies import OurStudy
-from study.views.page import render_report
+from study.records.finding import Storage, find_anyones, is_shown, load
+from study.records.studies import ours
+from study.views.page import Chapter, render_report
+from study.views.sections import Section, study_sections
 from study.views.verdict_sections import verdict_sections
 
 
-def full_report(database: Database, name: str | None) -> str:
-    found = find_anyones(database, name)
-    with database.reading() as connection:
-        verdicts = [read_verdict(connection, name) for name in dict.fromkeys(map(name_of, found))]
-    sections = [section for verdict in verdicts if verdict for section in verdict_sections(verdict)]
-    loaded = load(database, [study for study in found if not isinstance(study, OurStudy) or study.is_search])
-    # A multi-objective study is refused only when there is nothing else to report on.
-    return render_report([study for study in loaded if len(study.directions) == 1] or loaded, sections)
+def full_report(storage: Storage, name: str | None) -> str:
+    found, chapters, uncompared = find_anyones(storage, name), [], []
+    for number, short_name in enumerate(dict.fromkeys(study.short_name for study in ours(found)), 1):
+        assert isinstance(storage, Database)
+        with storage.reading() as connection:
+            verdict = read_verdict(connection, short_name)
+        if verdict:
+            chapters.append(Chapter(f"verdict-{number}", f"{short_name}: verdict", verdict_sections(verdict)))
+        else:
+            command = shlex.join(["python", "-m", "study.compare", f"--name={short_name}"])
+            uncompared.append(f"{short_name} has not been tested against tuned baselines. For that, run: {command}")
+    if uncompared:
+        chapters.append(Chapter("no-verdict", "No verdict yet", [Section("", uncompared)]))
+    shown = list(filter(is_shown, found))
+    for stored, whole in zip(shown, load(storage, shown), strict=True):
+        for index, study in enumerate(each_objective(whole)):
+            anchor = f"study-{stored.id}{f'-{index}' if index else ''}"
+            chapters.append(Chapter(anchor, study.study_name, study_sections(study, analyse(study))))
+    return render_report(chapters)

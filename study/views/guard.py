@@ -45,7 +45,7 @@ def _refusal(environ: WSGIEnvironment, writable: bool, password: str | None) -> 
         # A web page can point its own name at 127.0.0.1, and would then be allowed to read the replies.
         return "403 Forbidden", "Without a password, the dashboard answers only to localhost."
     if not reading and not writable:
-        return "403 Forbidden", "This dashboard is read-only."
+        return "403 Forbidden", "This dashboard is read-only. Start it with --writable to make changes."
     if not reading and "HTTP_ORIGIN" in environ and environ["HTTP_ORIGIN"].partition("://")[2] != host:
         return "403 Forbidden", "Changes must come from the dashboard's own pages."
     return None

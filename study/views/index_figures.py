@@ -6,10 +6,13 @@ from typing import Any
 
 from study.analysis import Index
 from study.analysis.summary import Details
-from study.views.style import COLOURS, TEXT, Figure, axis, faded, figure, plain, rounded
+from study.views.style import COLOURS, LINE_LENGTH, TEXT, Figure, axis, faded, figure, plain, rounded
 
 MOST_BARS = 10
-LINE_LENGTH, MOST_LINES = 102, 21
+MOST_LINES = 23
+WHY_OPTUNA_DIFFERS = (
+    "Optuna's own importance chart (PED-ANOVA) asks which values the best trials share, so it may rank them otherwise."
+)
 
 
 def findings_figure(findings: Sequence[str]) -> Figure:
@@ -22,7 +25,7 @@ def findings_figure(findings: Sequence[str]) -> Figure:
             lines.append("… and more in the full report.")
             break
         lines += wrapped
-    text = {"text": "<br>".join(map(plain, lines)), "align": "left", "showarrow": False, "font": {"size": 13}}
+    text = {"text": "<br>".join(map(plain, lines)), "align": "left", "showarrow": False, "font": {"size": 12}}
     corner = {"xref": "paper", "yref": "paper", "x": 0, "y": 1, "xanchor": "left", "yanchor": "top"}
     hidden = {"visible": False, "fixedrange": True}
     return figure(
@@ -57,7 +60,7 @@ def _bars(name: str, rows: Sequence[float], indices: Sequence[Index], colour: st
     }
 
 
-def indices_figure(details: Details) -> Figure:
+def indices_figure(details: Details, note: str = "") -> Figure:
     found = details.sensitivity
     labels = {one.name: plain(one.label, 22) for one in details.sample.axes}
     names = [name for name in found.total if name in labels][:MOST_BARS]
@@ -71,13 +74,14 @@ def indices_figure(details: Details) -> Figure:
         _bars("noise (of all variance)", [len(ticks) - 1], [found.noise], TEXT, 0.45),
     ]
     subtitle = (
-        f"Sobol indices of {plain(found.scale, 30)}, with 90% intervals, from {found.n_trials} trials"
+        f"Sobol indices of {plain(found.scale, 30)}, with 90% intervals, fitted to {found.n_trials} trials"
         if found.detected
         else f"No effect stands out from seed noise in {found.n_trials} trials, so the shares are unknown"
     )
+    some = f"; the first {MOST_BARS} of {len(labels)} parameters" if len(labels) > MOST_BARS else ""
     return figure(
         "Which parameters matter",
-        subtitle,
+        f"{subtitle}{some}. {note}",
         [trace for trace in data if trace["y"]],
         barmode="overlay",
         xaxis=axis("share of variance", range=[0, 1.02], tickformat=".0%"),

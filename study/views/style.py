@@ -1,7 +1,8 @@
-"""The look that every figure shares: plain Plotly dicts that read well in a 678 × 450 card, light or dark."""
+"""The look that every figure shares: plain Plotly dicts that read well in a card of 550 × 450 or more."""
 
 import html
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,7 +13,9 @@ from study.analysis.axes import Axis, number
 
 Figure = dict[str, Any]
 
-TEXT = "#7d838c"
+# No grey has enough contrast on both a light and a dark page, so a figure brings its own paper.
+TEXT, PAPER = "#33373d", "#ffffff"
+LINE_LENGTH = 80  # characters of small text
 GRID = "rgba(128,134,143,0.2)"
 CLEAR = "rgba(0,0,0,0)"
 COLOURS = ("#2f86d6", "#e08a1e", "#1fa37c", "#b266d1", "#d6608f", "#8c9a2b")
@@ -23,7 +26,8 @@ def plain(text: object, longest: int | None = None) -> str:
     """Plotly reads labels as markup, so users' text goes through here."""
     words = str(text)
     if longest and len(words) > longest:
-        words = words[: longest - 1] + "…"
+        start = (longest - 1) // 3  # names tend to differ at their ends
+        words = f"{words[:start]}…{words[start + 1 - longest :]}"
     return html.escape(words, quote=False)
 
 
@@ -37,21 +41,35 @@ def rounded(values: Iterable[Any], digits: int = 4) -> list[float | None]:
 
 
 def figure(title: str, subtitle: str, data: list[dict[str, Any]], **layout: Any) -> Figure:
-    """`title` and `subtitle` are markup. The subtitle has room for about 100 characters."""
-    heading = f"<b>{title}</b><br><span style='font-size:12px'>{subtitle}</span>"
+    """`title` and `subtitle` are markup."""
+    lines = textwrap.wrap(subtitle, LINE_LENGTH, break_long_words=False, break_on_hyphens=False)
     shared = {
-        "title": {"text": heading, "x": 0.01, "y": 0.955, "yanchor": "top", "font": {"size": 16}},
+        "title": {
+            "text": f"<b>{title}</b>",
+            "subtitle": {"text": "<br>".join(lines), "font": {"size": 12, "color": TEXT}},
+            "x": 0.015,
+            "y": 0.975,
+            "yanchor": "top",
+            "font": {"size": 16},
+        },
         "font": {"color": TEXT, "size": 12, "family": "Roboto, Helvetica, Arial, sans-serif"},
-        "paper_bgcolor": CLEAR,
+        "paper_bgcolor": PAPER,
         "plot_bgcolor": CLEAR,
         "colorway": list(COLOURS),
-        "margin": {"l": 62, "r": 18, "t": 88, "b": 48},
-        "legend": {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom", "bgcolor": CLEAR},
+        "margin": {"l": 62, "r": 18, "t": 50 + 16 * len(lines), "b": 48},
+        "legend": {"orientation": "h", "x": 0, "yref": "container", "y": 0.005, "yanchor": "bottom", "bgcolor": CLEAR},
         "modebar": {"bgcolor": CLEAR, "color": GRID, "activecolor": TEXT},
         "hovermode": "closest",
         "uirevision": title,
     }
     return {"data": data, "layout": shared | layout}
+
+
+def with_note(drawn: Figure, note: str) -> Figure:
+    """Beside its title."""
+    title = drawn["layout"]["title"]
+    text = f"{title['text']} <span style='font-size:12px'>{note}</span>"
+    return drawn | {"layout": drawn["layout"] | {"title": title | {"text": text}}}
 
 
 def axis(title: str = "", **settings: Any) -> dict[str, Any]:

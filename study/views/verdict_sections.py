@@ -9,46 +9,65 @@ from objectives.metrics import Metric
 from study.analysis.findings import AVERAGED
 from study.comparison.statistics import LEVEL, Interval, expected_best, mean_interval
 from study.comparison.verdict import Entry, Verdict
-from study.views.page import Section
+from study.views.sections import Section
 from study.views.style import COLOURS, TEXT, Figure, axis, figure, plain, rounded, value_axis
-from study.views.words import plural, show_settings
+from study.views.words import plural, show_settings, without_paths
 
 _GAP = 0.08  # of the width, between panels
 _CONFIDENCE = f"{1 - LEVEL:.0%}"
 
 
 def verdict_sections(verdict: Verdict) -> list[Section]:
-    return [_scores(verdict), _choices(verdict), _curves(verdict), _budgets(verdict)]
+    pairs = [_pairs(verdict)] if len(verdict.tuned) > 2 else []
+    return [_scores(verdict), *pairs, _choices(verdict), _curves(verdict), _budgets(verdict)]
 
 
-def show_interval(interval: Interval, metric: Metric | None = None, signed: bool = False) -> str:
-    scale, digits = (100, 2) if metric and metric.is_share else (1, 4)
-    mean = f"{scale * interval.mean:{'+' if signed else ''}.{digits}f}"
-    return f"{mean} ± {scale * interval.half_width:.{digits}f}" if math.isfinite(interval.half_width) else mean
+def _show(value: float, metric: Metric, signed: bool = False) -> str:
+    """A share is in per cent."""
+    scale, digits = (100, 2) if metric.is_share else (1, 4)
+    return f"{scale * value:{'+' if signed else ''}.{digits}f}"
+
+
+def show_interval(interval: Interval, metric: Metric, signed: bool = False) -> str:
+    mean = _show(interval.mean, metric, signed)
+    return f"{mean} ± {_show(interval.half_width, metric)}" if math.isfinite(interval.half_width) else mean
 
 
 def heading_of(metric: Metric) -> str:
-    return f"Test {metric.name}{', %' if metric.is_share else ''}"
+    return f"Test {metric.name}{_unit(metric)}"
 
 
-def _sentence(verdict: Verdict, entry: Entry) -> str:
-    signs = {metric: metric.sign * verdict.difference(entry, metric).sign for metric in verdict.metrics}
+def _unit(metric: Metric, of_a_difference: bool = False) -> str:
+    return (", points" if of_a_difference else ", %") if metric.is_share else ""
+
+
+def _outcome(differences: dict[Metric, Interval]) -> str:
+    signs = {metric: metric.sign * interval.sign for metric, interval in differences.items()}
     clear = [f"{'better' if sign < 0 else 'worse'} {metric.name}" for metric, sign in signs.items() if sign]
-    return f"{entry.optimizer} against {verdict.reference}: {' and '.join(clear) or 'no clear difference'}."
+    return " and ".join(clear) or "no clear difference"
 
 
-def _scores(verdict: Verdict) -> Section:
-    rivals = [entry for entry in verdict.tuned if entry.optimizer != verdict.reference]
-    table = [
-        ["Optimizer", *(cell for metric in verdict.metrics for cell in (heading_of(metric), "Difference")), "Diverged"]
-    ]
+def outcome_of(verdict: Verdict, entry: Entry) -> str:
+    return _outcome({metric: verdict.difference(entry, metric) for metric in verdict.metrics})
+
+
+def scores_table(verdict: Verdict) -> list[list[str]]:
+    less = f"Less {verdict.reference}'s"
+    headings = (cell for metric in verdict.metrics for cell in (heading_of(metric), less + _unit(metric, True)))
+    table = [["Optimizer", *headings, "Diverged"]]
     for entry in verdict.entries:
         row = [entry.label]
         for metric in verdict.metrics:
-            difference = show_interval(verdict.difference(entry, metric), metric, True) if entry in rivals else ""
+            difference = (
+                show_interval(verdict.difference(entry, metric), metric, True) if entry in verdict.rivals else ""
+            )
             row += [show_interval(verdict.level(entry, metric), metric), difference]
         table.append([*row, f"{sum(run.record.diverged for run in entry.runs)} of {len(entry.runs)}"])
-    given = verdict.comparison.reference_given
+    return table
+
+
+def method_of(verdict: Verdict) -> str:
+    given, runs = verdict.comparison.reference_given, [run for entry in verdict.entries for run in entry.runs]
     method = (
         f"Each optimizer had {plural(verdict.comparison.budget, 'trial')}, "
         f"and {verdict.reference} {'is the reference' if given else 'was the best baseline on validation'}. "
@@ -58,12 +77,35 @@ def _scores(verdict: Verdict) -> Section:
     )
     if verdict.definition.average:
         method += f" {AVERAGED}"
-    if capped := sum(run.record.capped for entry in verdict.entries for run in entry.runs):
+    if capped := sum(run.record.capped for run in runs):
         method += f" Where a diverged run has no usable figure, that of guessing stands in ({plural(capped, 'run')})."
-    figures = {"comparison-1-differences": _differences_figure(verdict, rivals)}
-    return Section(
-        f"{verdict.name}: verdict", [*(_sentence(verdict, entry) for entry in rivals), method], table, figures
+    if failed := [run for run in runs if run.state == "FAIL"]:
+        method += f" {len(failed)} of those failed outright ({without_paths(failed[0].record.error or 'by hand')})."
+    return method
+
+
+def staleness(verdict: Verdict) -> list[str]:
+    grown = f"a search now has {plural(verdict.trials_now, 'trial')}, not {verdict.comparison.budget}"
+    return [f"This verdict is older than its studies: {grown}. Run compare again."] * verdict.is_stale
+
+
+def _scores(verdict: Verdict) -> Section:
+    outcomes = [f"{one.optimizer} against {verdict.reference}: {outcome_of(verdict, one)}." for one in verdict.rivals]
+    figures = {"comparison-1-differences": _differences_figure(verdict, verdict.rivals)}
+    sentences = [*staleness(verdict), *outcomes, method_of(verdict)]
+    return Section("On the test split", sentences, scores_table(verdict), figures)
+
+
+def _pairs(verdict: Verdict) -> Section:
+    table = [["First", "Second", *(f"Test {m.name}{_unit(m, True)}" for m in verdict.metrics), "The first has"]]
+    for first, second in verdict.pairs:
+        found = {metric: verdict.between(first, second, metric) for metric in verdict.metrics}
+        cells = (show_interval(interval, metric, True) for metric, interval in found.items())
+        table.append([first.optimizer, second.optimizer, *cells, _outcome(found)])
+    note = (
+        f"The first's less the second's. These intervals are wider, so that those of all {len(table) - 1} pairs hold."
     )
+    return Section("Every pair", [note], table)
 
 
 def _differences_figure(verdict: Verdict, rivals: list[Entry]) -> Figure:
@@ -95,24 +137,27 @@ def _differences_figure(verdict: Verdict, rivals: list[Entry]) -> Figure:
 
 def _choices(verdict: Verdict) -> Section:
     metric = verdict.metric
-    table = [["Optimizer", "Chosen", "Search's best", "On fresh seeds", "Overstated by"]]
+    unit = _unit(metric)
+    table = [
+        ["Optimizer", "Chosen", f"In the search{unit}", f"On fresh seeds{unit}", f"Overstated by{_unit(metric, True)}"]
+    ]
     for entry in verdict.tuned:
-        found, confirmed = (
-            verdict.comparison.choices[entry.optimizer].search_best,
-            mean_interval([run.value or 0 for run in entry.runs]),
-        )
-        luck = (confirmed.mean - found) * metric.sign
-        figures = [f"{found:.4f}", show_interval(confirmed), f"{luck:+.4f}"]
-        table.append([entry.optimizer, entry.origin, *figures])
+        found = verdict.comparison.choices[entry.optimizer].search_value
+        confirmed = mean_interval([run.value or 0 for run in entry.runs])
+        before, luck = "", ""
+        if found is not None:
+            before, luck = _show(found, metric), _show((confirmed.mean - found) * metric.sign, metric, True)
+        table.append([entry.optimizer, entry.origin, before, show_interval(confirmed, metric), luck])
     chosen = [f"{entry.optimizer}: {show_settings(entry.hyperparameters)}" for entry in verdict.tuned]
-    note = f"Validation {metric.name}. The best of many trials is partly the luckiest seed."
-    return Section(f"{verdict.name}: the chosen settings, and what the search overstated", [*chosen, note], table)
+    note = f"Each chosen setting's own validation {metric.name}. The best of many trials is partly the luckiest seed."
+    return Section("The chosen settings, and what the search overstated", [*chosen, note], table)
 
 
 def _lines(title: str, subtitle: str, verdict: Verdict, x_axis: Any, lines: dict[str, tuple[Any, Any]]) -> Figure:
     data = [{"x": rounded(x), "y": rounded(y), "name": name, "mode": "lines"} for name, (x, y) in lines.items()]
     values = [value for _, y in lines.values() for value in y]
-    y_axis = value_axis(verdict.metric.label, values, verdict.metric.log and min(values) > 0)
+    y_axis = value_axis(plain(verdict.metric.label), values, verdict.metric.log and min(values) > 0)
+    y_axis |= {"tickformat": "~%"} if verdict.metric.is_share else {}
     return figure(title, subtitle, data, xaxis=x_axis, yaxis=y_axis, colorway=[*COLOURS, TEXT])
 
 
@@ -123,7 +168,9 @@ def _curves(verdict: Verdict) -> Section:
     for entry in verdict.tuned:
         best = (np.minimum if verdict.metric.minimize else np.maximum).accumulate(verdict.curves(entry), axis=1).mean(0)
         reached = [*marks, *(int(mark / entry.cost + 1e-9) for mark in marks)]
-        table.append([entry.optimizer, f"{entry.cost:.2f}", *(f"{best[n - 1]:.4f}" if n else "" for n in reached)])
+        table.append(
+            [entry.optimizer, f"{entry.cost:.2f}", *(_show(best[n - 1], metric) if n else "" for n in reached)]
+        )
     shown = np.unique(np.linspace(0, total - 1, 100).round().astype(int))
     means = [(entry, verdict.curves(entry).mean(0)[shown]) for entry in verdict.tuned]
     subtitle = "The chosen settings, averaged over the fresh seeds"
@@ -133,25 +180,30 @@ def _curves(verdict: Verdict) -> Section:
         "comparison-2-epochs": _lines("Training by epoch", subtitle, verdict, axis("epoch"), by_epoch),
         "comparison-3-compute": _lines("Training by compute", subtitle, verdict, axis("epochs of SGD"), by_compute),
     }
-    note = f"The best {metric.label} so far. Compute is in epochs of SGD, a backward pass counting as two forward."
-    return Section(f"{verdict.name}: by epoch and by compute", [note], table, figures)
+    note = f"The best {metric.label} so far{_unit(metric)}."
+    note += " Compute is in epochs of SGD, a backward pass counting as two forward."
+    return Section("By epoch and by compute", [note], table, figures)
 
 
 def _budgets(verdict: Verdict) -> Section:
     surveys = {optimizer: choice.survey for optimizer, choice in verdict.comparison.choices.items() if choice.survey}
-    title = f"{verdict.name}: the best to expect from a budget"
+    title = "The best to expect from a budget"
     if not surveys:
         return Section(title, ["The studies have no survey trials to tell from."])
     marks = [n for n in (1, 3, 10, 30, 100, 300, 1000) if n <= max(map(len, surveys.values()))]
     table = [["Optimizer", *(plural(n, "trial") for n in marks)]]
     lines = {}
     for optimizer, values in surveys.items():
-        cells = (f"{expected_best(values, n, verdict.metric.minimize):.4f}" if n <= len(values) else "" for n in marks)
+        cells = (
+            _show(expected_best(values, n, verdict.metric.minimize), verdict.metric) if n <= len(values) else ""
+            for n in marks
+        )
         table.append([optimizer, *cells])
         budgets = np.unique(np.geomspace(1, len(values), 24).round().astype(int)).tolist()
         lines[optimizer] = budgets, [expected_best(values, n, verdict.metric.minimize) for n in budgets]
-    note = f"The best {verdict.metric.label} of that many random survey trials; stopped ones' ends are inferred."
+    note = f"The best {verdict.metric.label} of that many random survey trials{_unit(verdict.metric)}."
+    note += " Stopped ones' ends are inferred."
     x_axis = axis("trials", type="log", tickvals=marks)
     return Section(
-        title, [note], table, {"comparison-4-budget": _lines("The best to expect", note, verdict, x_axis, lines)}
+        title, [note], table, {"comparison-4-budget": _lines("The best to expect", plain(note), verdict, x_axis, lines)}
     )

@@ -22,24 +22,25 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not torch.cuda.device_count()
 
 
-def start_child(database: Database, function: Callable[..., None], *arguments: Any, pipe: Any = None) -> BaseProcess:
-    """Call `function(*arguments)` in a new process, with `pipe` as a last argument if there is one."""
+def start_child(
+    database: Database, function: Callable[..., None], *arguments: Any, shared: tuple[Any, ...] = ()
+) -> BaseProcess:
+    """Call `function(*arguments)` in a new process, followed by `shared`: pipes and shared memory."""
     database.close()  # a connection must never be shared
-    last = () if pipe is None else (pipe,)
     process: BaseProcess
     if can_fork():
-        process = multiprocessing.get_context("fork").Process(target=function, args=(*arguments, *last))
+        process = multiprocessing.get_context("fork").Process(target=function, args=(*arguments, *shared))
     else:  # cloudpickle carries models that were defined in a notebook
         context: Any = multiprocessing.get_context(start_method())
         call = cloudpickle.dumps((function, arguments))
-        process = context.Process(target=_unpack_and_call, args=(call, *last))
+        process = context.Process(target=_unpack_and_call, args=(call, *shared))
     with signals_held():
         process.start()
     return process
 
 
-def _unpack_and_call(call: bytes, *last: Any) -> None:
+def _unpack_and_call(call: bytes, *shared: Any) -> None:
     # As in a forked child, the locks that libraries make then need no clean-up, which a worker's exit skips.
     multiprocessing.set_start_method("fork", force=True)
     function, arguments = pickle.loads(call)
-    function(*arguments, *last)
+    function(*arguments, *shared)

@@ -62,6 +62,8 @@ class Objective:
         given = TrialRecord(hyperparameters=hyperparameters, seed=seed, **featured)
         for key, attribute in (given.attributes() | record_of(run).attributes()).items():
             trial.set_user_attr(key, attribute)
+        for key, attribute in record_of(run).system_attributes().items():
+            trial.storage.set_trial_system_attr(trial._trial_id, key, attribute)
         if pruned:
             raise optuna.TrialPruned
         return run.value

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -26,13 +26,13 @@ class Stop:
         self._interruptible = False
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
-        before = [signal.signal(number, self._receive) for number in SIGNALS]
+    def listening(self, numbers: Sequence[int] = SIGNALS) -> Iterator[None]:
+        before = [signal.signal(number, self._receive) for number in numbers]
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         try:
             yield
         finally:
-            for number, handler in zip(SIGNALS, before, strict=True):
+            for number, handler in zip(numbers, before, strict=True):
                 signal.signal(number, handler)
 
     def _receive(self, number: int, _: object) -> None:

@@ -2,9 +2,8 @@
 
 import json
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -15,24 +14,19 @@ from objectives.training.checkpoint import UnusableCheckpoint, restore_checkpoin
 from objectives.training.hardware import device_name, free_memory, is_out_of_memory, release_memory
 from objectives.training.outcome import best_weights, figures_on_test
 from objectives.training.run import Run
-from objectives.training.setup import Listener, Setup
+from objectives.training.setup import Setup
 from objectives.training.strategy import within_memory
 from objectives.training.trainer import Trainer, give_way, make_trainer
 from storage.errors import Damaged, StorageError, Unavailable
-from storage.trial_queue import Results, TrialQueue
-from study.planning.job import Job, Placement, StudyJob
-from study.records.trials import RETRAIN, VERDICT, Ending, Trial, TrialRecord
+from study.planning.job import TrainedStudy, TrainingJob
+from study.records.trials import CLAIM, RETRAIN, VERDICT, Ending, Trial, TrialRecord
 from study.workers.errors import LaunchError
+from study.workers.loop import REPORT_SECONDS, RETRY_SECONDS, Context, Loop, traceback_of
 from study.workers.packing import settle
-from study.workers.stopping import Stop
+from study.workers.watching import over_time
 
-T = TypeVar("T")
-
-REPORT_SECONDS = 2.0
-RETRY_SECONDS = 5.0
 CHECKPOINT_SHARE = 0.03  # of the time, at most
-# Failed trials in a row that end the launch: few while nothing has ever worked.
-FAILURES_AT_FIRST, FAILURES_LATER = 3, 10
+_KEPT_NUMBERS = 50_000_000  # of weights and activations: a smaller pack is kept while the worker serves another study
 
 
 @dataclass
@@ -41,76 +35,58 @@ class ActiveTrial:
     run: Run
     reported: int = 0  # epochs
     saved: int = 0
+    seconds: float = 0
     saved_at: float = field(default_factory=time.monotonic)
 
 
-class TrialLoop:
-    def __init__(
-        self,
-        job: Job,
-        study_job: StudyJob,
-        queue: TrialQueue[TrialRecord],
-        data: Data,
-        placement: Placement,
-        stop: Stop,
-        listener: Listener,
-    ) -> None:
-        self.job, self.study_job, self.queue, self.data = job, study_job, queue, data
-        self.device, self.sharing = torch.device(placement.device), placement.sharing
-        self.stop, self.listener, self.notice = stop, listener, listener.notice
+class TrialLoop(Loop):
+    def __init__(self, job: TrainingJob, study_job: TrainedStudy, context: Context, data: Data) -> None:
+        super().__init__(job, study_job, context, CLAIM)
+        self.task, self.study, self.data, self.placement = job.task, study_job.study, data, context.placement
+        self.device, self.example = torch.device(self.placement.device), study_job.example
         self.strategy, self.rule = study_job.strategy, study_job.optimizer.rule
         self.trainer: Trainer | None = None
         self.held: dict[int, ActiveTrial] = {}
-        self.results: Results[TrialRecord] = Results()
         self._next_exchange = self._next_attempt = self._checkpoint_cost = 0.0
-        self._failures, self._allowed_failures = 0, FAILURES_AT_FIRST
-
-    def has_work(self) -> bool:
-        schedule = self.study_job.schedule
-        return self.patiently(lambda: self.queue.has_work(schedule)) and not self.is_done()
-
-    def is_done(self) -> bool:
-        return self.study_job.schedule.is_done(self.queue.history)
 
     def work(self) -> None:
-        """Train until the study has nothing more for this worker, for now."""
         while True:
             try:
                 return self._train()
-            except StorageError:
+            except (StorageError, LaunchError):
                 raise
             except Exception as error:
-                cause, out_of_memory = describe(error), is_out_of_memory(error)
+                cause, trace, out_of_memory = describe(error), traceback_of(error), is_out_of_memory(error)
                 if isinstance(error, torch.AcceleratorError) and not out_of_memory:
                     raise  # only a new process can use the GPU again
             # Only here has the traceback let go of the failed step's tensors.
-            self._recover(cause, out_of_memory)
+            self._recover(cause, trace, out_of_memory)
 
     def hand_back(self) -> None:
-        """Store what has finished, checkpoint what has not, and give up the leases."""
-        self.queue.exchange(self._gather_results(), self.held, 0, self.study_job.schedule)
-        self.results = Results()
-        self._checkpoint(list(self.held.values()))
-        self.queue.hand_back()
-        self.held = {}
+        if self.held or self.results.endings:
+            self._gather_points()
+            self._send_results(self.held, 0)
+            self._checkpoint(list(self.held.values()))
+            self.queue.hand_back()
+            self.held = {}
 
-    def drop_trainer(self) -> None:
+    def make_room(self) -> None:
+        numbers = self.task.traits.n_weights + self.task.traits.activations * self.task.batch_size
+        if self.trainer and self.strategy.width * numbers > _KEPT_NUMBERS:
+            self._drop_trainer()
+
+    def _drop_trainer(self) -> None:
         self.trainer = None
         release_memory()
 
-    def patiently(self, action: Callable[[], T]) -> T:
-        def attempt() -> T:
-            self.stop.check()
-            return action()
-
-        return self.job.database.patiently(attempt, self.notice)
-
     def _make_trainer(self) -> Trainer:
-        setup = Setup(self.job.task, self.data, self.rule, self.study_job.schedule.example(), self.device)
+        setup = Setup(self.task, self.data, self.rule, self.example, self.device)
         if self.strategy.open:
-            limit = within_memory(self.strategy, setup.task, free_memory(self.device) / self.sharing)
-            self.strategy = settle(self.job.database, self.study_job.study, setup, limit, self.listener)
-            self.notice(f"{self.study_job.study.name} on {device_name(self.device)}: {self.strategy}")
+            limit = within_memory(self.strategy, setup.task, free_memory(self.device) / self.placement.sharing)
+            self.strategy = settle(self.database, self.study, setup, limit, self.listener)
+            self.notice(f"{self.study.name} on {device_name(self.device)}: {self.strategy}")
+        self.strategy = self.strategy.narrowed(min(self.strategy.width, self.placement.widest or self.strategy.width))
+        self.vitals.width = self.strategy.width
         trainer, self.strategy = make_trainer(setup, self.strategy, self.listener)
         return trainer
 
@@ -124,10 +100,11 @@ class TrialLoop:
                 if not self.held:
                     return
             began = time.monotonic()
-            with self.stop.interruptible():
-                self.trainer.train_epoch()
-            self.trainer.record_epoch()
-            self._end_finished()
+            with self.vitals.watched(self.study.id, next(reversed(self.held))):
+                with self.stop.interruptible():
+                    self.trainer.train_epoch()
+                self.trainer.record_epoch()
+                self._end_finished(epoch_seconds=time.monotonic() - began)
             if self.held and time.monotonic() >= self._next_attempt:
                 self._keep_in_touch(epoch_seconds=time.monotonic() - began)
 
@@ -135,7 +112,7 @@ class TrialLoop:
         now = time.monotonic()
         # Each exchange costs a commit, and each idle place its share of the pack's work.
         many_ended = len(self.results.endings) >= self.strategy.width / 4
-        seconds = self.job.checkpoint_seconds
+        seconds = self.limits.checkpoint_seconds
         interval = seconds and max(seconds, self._checkpoint_cost * len(self.held) / CHECKPOINT_SHARE)
         try:
             if many_ended or now >= self._next_exchange:
@@ -143,32 +120,23 @@ class TrialLoop:
             self._checkpoint([held for held in self.held.values() if now + epoch_seconds >= held.saved_at + interval])
         except Unavailable as error:
             self._next_attempt = time.monotonic() + RETRY_SECONDS
-            if not self.job.database.is_sqlite:
+            if not self.database.is_sqlite:
                 self.notice(f"{error}. Training goes on.")
 
-    def _gather_results(self) -> Results[TrialRecord]:
+    def _gather_points(self) -> None:
         for number, held in self.held.items():
             self.results.points[number] = _points(held.run, after=held.reported)
-        return self.results
 
-    def _exchange(self) -> None:
-        self._report_and_claim()
-        with self.stop.interruptible():
-            more_on_offer = self.study_job.schedule.learn(self.queue.history)
-        if more_on_offer and len(self.held) < self.strategy.width:
-            self._report_and_claim()
-
-    def _report_and_claim(self) -> None:
+    def _report_and_claim(self) -> bool:
         assert self.trainer
-        wanted = 0 if self.is_done() else self.strategy.width - len(self.held)
-        reply = self.queue.exchange(self._gather_results(), self.held, wanted, self.study_job.schedule)
-        self.results = Results()
+        self._gather_points()
+        reply = self._send_results(self.held, 0 if self.is_done() else self.strategy.width - len(self.held))
         for number in reply.lost:
             self.trainer.release(self.held.pop(number).run)
         for held in self.held.values():
             held.reported = held.run.epoch
         for trial in reply.new + reply.adopted:
-            run = Run(self.job.task, self.rule, trial.record.seed, trial.record.hyperparameters or {})
+            run = Run(self.task, self.rule, trial.record.seed, trial.record.hyperparameters or {})
             if trial in reply.adopted:
                 self._restore(trial, run)
             self.held[trial.number] = ActiveTrial(trial, run, saved=run.epoch)
@@ -176,6 +144,7 @@ class TrialLoop:
         self._next_exchange = time.monotonic() + (
             REPORT_SECONDS if len(self.held) == self.strategy.width else REPORT_SECONDS / 8
         )
+        return len(self.held) < self.strategy.width
 
     def _restore(self, trial: Trial, run: Run) -> None:
         try:
@@ -192,11 +161,15 @@ class TrialLoop:
                 held.saved, held.saved_at = held.run.epoch, time.monotonic()
                 self._checkpoint_cost = held.saved_at - began
 
-    def _end_finished(self) -> None:
+    def _end_finished(self, epoch_seconds: float) -> None:
         for number, held in list(self.held.items()):
-            run = held.run
+            run, timeout = held.run, self.limits.trial_timeout
+            held.seconds += epoch_seconds
+            if not run.finished and timeout and held.seconds > timeout:  # the launcher sees only the pack's youngest
+                self._failed(self._release(number).trial, over_time(timeout))
+                continue
             if not run.finished:
-                if self.study_job.schedule.should_stop(held.trial, _points(run, after=0)):
+                if self.schedule.should_stop(held.trial, _points(run, after=0)):
                     self._end(number, Ending("PRUNED", run.value, record_of(run)))
                 continue
             tested = {}
@@ -207,7 +180,7 @@ class TrialLoop:
             elif not held.trial.record.rerun and run.best and self._may_be_the_best(run):
                 self.results.weights[number] = self._weights_file(run)
             self._end(number, Ending("COMPLETE", run.value, record_of(run, **tested)))
-            self._failures, self._allowed_failures = 0, FAILURES_LATER
+            self._succeeded()
 
     def _test(self, run: Run) -> dict[str, Any]:
         guesses = {metric.on_test: run.task.guess_of(metric) for metric in run.task.metrics}
@@ -216,27 +189,32 @@ class TrialLoop:
     def _may_be_the_best(self, run: Run) -> bool:
         """Making its weights runs the user's code, which must not happen under the study's lock."""
         rivals: list[Trial | Ending] = [
-            *filter(self.study_job.schedule.owns, self.queue.history),
+            *filter(self.schedule.owns, self.queue.history),
             *self.results.endings.values(),
         ]
         values = (rival.value for rival in rivals if rival.state == "COMPLETE" and rival.value is not None)
         return not any(run.task.metric.beats(value, run.value) for value in values)
 
     def _weights_file(self, run: Run) -> bytes:
-        inputs = {key: json.dumps(value) for key, value in self.study_job.study.record.inputs}
+        inputs = {key: json.dumps(value) for key, value in self.study.record.inputs}
         inputs["model_arguments"] = json.dumps(dict(run.task.for_trial(run.hyperparameters).model_spec.arguments))
         return safetensors.torch.save(best_weights(run, self.data), inputs)
 
     def _end(self, number: int, ending: Ending) -> None:
-        run = self.held.pop(number).run
-        self.results.points[number], self.results.endings[number] = _points(run, after=0), ending
-        if self.trainer:
-            self.trainer.release(run)
-        self._next_exchange = min(self._next_exchange, time.monotonic() + REPORT_SECONDS / 8)
+        self._release(number)
+        self.results.endings[number] = ending
 
-    def _recover(self, cause: str, out_of_memory: bool) -> None:
+    def _release(self, number: int) -> ActiveTrial:
+        held = self.held.pop(number)
+        self.results.points[number] = _points(held.run, after=0)
+        if self.trainer:
+            self.trainer.release(held.run)
+        self._next_exchange = min(self._next_exchange, time.monotonic() + REPORT_SECONDS / 8)
+        return held
+
+    def _recover(self, cause: str, trace: str, out_of_memory: bool) -> None:
         if self.strategy.packed:
-            self.drop_trainer()
+            self._drop_trainer()
             self.patiently(self.hand_back)
             if out_of_memory and self.strategy.width > 1:
                 self.strategy = self.strategy.narrowed(self.strategy.width // 2)
@@ -249,11 +227,7 @@ class TrialLoop:
         elif not self.held:
             raise LaunchError(f"training could not start: {cause}")
         else:
-            self._end(next(iter(self.held)), Ending("FAIL", None, TrialRecord(error=cause)))
-            self._failures += 1
-            if self._failures >= self._allowed_failures:
-                raise LaunchError(f"{self._failures} trials in a row failed with {cause}. They do not count.")
-            self.notice(f"A trial failed with {cause}. Another takes its place.")
+            self._failed(self._release(next(iter(self.held))).trial, cause, trace)
 
 
 def record_of(run: Run, **more: Any) -> TrialRecord:

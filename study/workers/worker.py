@@ -20,19 +20,20 @@ from objectives.training.hardware import free_memory, place_data, tune_process
 from objectives.training.setup import Listener
 from storage import leases
 from storage.errors import StorageError
-from storage.trial_queue import TrialQueue
-from study.planning.job import Job, Placement
-from study.records.trials import CLAIM
+from study.planning.job import Job, ObjectiveJob, Placement, TrainingJob
 from study.workers.errors import LaunchError
+from study.workers.loop import Context, Loop
+from study.workers.objective_loop import ObjectiveLoop
 from study.workers.stopping import Stop, Stopped, end_with_parent, kill_family
 from study.workers.trial_loop import TrialLoop
+from study.workers.watching import Vitals
 
 FINISHED, FAILED, STOPPED = 0, 1, 75  # exit statuses
 NOTICE, BUSY, FATAL = "notice", "busy", "fatal"
-_KEPT_NUMBERS = 50_000_000  # of weights and activations: a smaller pack is kept while the worker serves another study
+LONGEST_BEAT = 15  # seconds, so that `status` knows of a silence
 
 
-def run_worker(job: Job, placement: Placement, launcher: Connection) -> None:
+def run_worker(job: Job, placement: Placement, name: str, launcher: Connection, vitals: Vitals) -> None:
     def tell(kind: str, text: str) -> None:
         with suppress(OSError):
             launcher.send((kind, text))
@@ -49,7 +50,8 @@ def run_worker(job: Job, placement: Placement, launcher: Connection) -> None:
     with stop.listening():
         end_with_parent()
         try:
-            _serve(job, placement, stop, Listener(partial(tell, NOTICE), busy))
+            me = leases.Worker.this_process(placement.device, [each.study.uid for each in job.study_jobs], name)
+            _serve(job, Context(me, placement, stop, Listener(partial(tell, NOTICE), busy), vitals))
         except Stopped:
             status = STOPPED
         except (LaunchError, StorageError) as error:
@@ -64,54 +66,54 @@ def run_worker(job: Job, placement: Placement, launcher: Connection) -> None:
         os._exit(status)  # an orderly exit of torch takes a second
 
 
-def _serve(job: Job, placement: Placement, stop: Stop, listener: Listener) -> None:
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    tune_process(placement.threads)
-    gc.freeze()  # collecting among torch's own objects takes a tenth of a second each time
-    device = torch.device(placement.device)
-    data = job.data if isinstance(job.data, Data) else Data.load(job.data)
+def _make_loops(job: Job, context: Context) -> list[Loop]:
+    placement, device = context.placement, torch.device(context.placement.device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    if isinstance(job, ObjectiveJob):  # which gets torch's usual settings
+        torch.set_num_threads(placement.threads)
+        return [ObjectiveLoop(job, context)]
+    assert isinstance(job, TrainingJob)
+    tune_process(placement.threads)
+    data = job.data if isinstance(job.data, Data) else Data.load(job.data)
+    if device.type == "cuda":
         data = place_data(data, device, free_memory(device) // (3 * placement.sharing))
-    database = job.database
-    me = leases.Worker.this_process(placement.device, [study_job.study.uid for study_job in job.study_jobs])
-    loops = [
-        TrialLoop(
-            job,
-            study_job,
-            TrialQueue(database, study_job.study, me, job.lease_seconds, CLAIM),
-            data,
-            placement,
-            stop,
-            listener,
-        )
-        for study_job in job.study_jobs
-    ]
-    first = placement.index % len(loops)
+    return [TrialLoop(job, study_job, context, data) for study_job in job.study_jobs]
+
+
+def _serve(job: Job, context: Context) -> None:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    gc.freeze()  # collecting among torch's own objects takes a tenth of a second each time
+    database, loops = job.database, _make_loops(job, context)
+    first = context.placement.index % len(loops)
     leaving = threading.Event()
-    loops[0].patiently(lambda: _renew(job, me))
-    heart = threading.Thread(target=_beat, args=(job, me, leaving), daemon=True)
+    loops[0].patiently(lambda: _renew(job, context))
+    heart = threading.Thread(target=_beat, args=(job, context, leaving), daemon=True)
     heart.start()
+    died = False
     try:
-        _take_turns(job, loops[first:] + loops[:first], stop)
+        _take_turns(loops[first:] + loops[:first], context.stop)
+    except torch.AcceleratorError:
+        died = True
+        raise
     finally:
         with suppress(StorageError):  # the leases then run out, and the last checkpoints stand
             for loop in loops:
-                if loop.held or loop.results.endings:
-                    database.patiently(loop.hand_back, listener.notice, seconds=3)
+                # After a fault on the GPU the leases stay, so that it counts against the trials, as a crash would.
+                database.patiently(loop.store_endings if died else loop.hand_back, context.listener.notice, seconds=3)
             leaving.set()
             heart.join(1)
             with database.writing() as connection:
-                leases.retire(database, connection, me)
+                leases.retire(database, connection, context.worker)
 
 
-def _take_turns(job: Job, loops: list[TrialLoop], stop: Stop) -> None:
-    pause, numbers = 0.05, job.task.traits.n_weights + job.task.traits.activations * job.task.batch_size
+def _take_turns(loops: list[Loop], stop: Stop) -> None:
+    pause = 0.05
     while True:
         if loop := next((loop for loop in loops if not loop.is_done() and loop.has_work()), None):
             for other in loops:
-                if other is not loop and other.trainer and other.strategy.width * numbers > _KEPT_NUMBERS:
-                    other.drop_trainer()
+                if other is not loop:
+                    other.make_room()
             loop.work()
             pause = 0.05
         elif all(loop.is_done() for loop in loops):
@@ -122,16 +124,16 @@ def _take_turns(job: Job, loops: list[TrialLoop], stop: Stop) -> None:
             pause = min(1.3 * pause, 1.0)
 
 
-def _renew(job: Job, me: leases.Worker) -> None:
+def _renew(job: Job, context: Context) -> None:
     with job.database.writing() as connection:
-        leases.renew(job.database, connection, me, job.lease_seconds)
+        leases.renew(job.database, connection, context.worker, job.limits.lease_seconds, context.vitals.silent)
 
 
-def _beat(job: Job, me: leases.Worker, leaving: threading.Event) -> None:
-    pause = job.lease_seconds / 4
+def _beat(job: Job, context: Context, leaving: threading.Event) -> None:
+    pause = usual = min(job.limits.lease_seconds / 4, LONGEST_BEAT)
     while not leaving.wait(pause):
         try:
-            _renew(job, me)
-            pause = job.lease_seconds / 4
+            _renew(job, context)
+            pause = usual
         except StorageError:
-            pause = min(1, job.lease_seconds / 4)
+            pause = min(1, usual)

@@ -10,6 +10,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from objectives.optimizers.table import OPTIMIZERS
+from study import curves as curves_of
 from study.exporting.snippet import optimizer_code
 from tests import user_code, zoo
 from tests.launches import ROOT, USER_CODE, load
@@ -41,7 +42,7 @@ def test_an_export_holds_the_trials_the_weights_and_optimizers_that_run(command,
             list(csv.DictReader((folder / f"{n}.csv").read_text().splitlines())) for n in ("trials", "curves")
         )
         assert [float(row["value"]) for row in trials] == [trial.value for trial in study.trials]
-        assert [float(row["val_loss"]) for row in curves[:3]] == study.trials[0].user_attrs["curves"]["val_loss"]
+        assert [float(row["val_loss"]) for row in curves[:3]] == curves_of(study.trials[0])["val_loss"]
         if optimizer == "sgd-sa":
             assert {row["rates"] for row in trials} == {"'=1+1", "'@é, b"}
         about, model = json.loads((folder / "settings.json").read_text()), user_code.Everything(10, 1).eval()

@@ -18,6 +18,7 @@ import sqlalchemy as sa
 from storage import tables
 from storage.database import Database
 from storage.urls import parse_url
+from study import curves
 from tests.launches import USER_CODE, Launch, leftovers, load, rows, states
 from tests.postgres import PASSWORD, Postgres
 from tests.views.servers import listening
@@ -30,7 +31,10 @@ PAUSED = {"environment": {"PAUSE": "0.02"}}
 
 
 def results(url):
-    return [(t.state.name, t.params, t.value, t.intermediate_values, t.user_attrs) for t in load(url, NAME).trials]
+    return [
+        (t.state.name, t.params, t.value, t.intermediate_values, t.user_attrs, curves(t))
+        for t in load(url, NAME).trials
+    ]
 
 
 @pytest.fixture(scope="module")

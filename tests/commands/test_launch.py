@@ -10,6 +10,7 @@ import torch
 from optuna_dashboard._custom_plot_data import get_plotly_graph_objects
 
 from objectives.training.hardware import find_devices
+from study import curves as curves_of
 from study.analysis import analyse
 from study.config.settings import Settings
 from study.planning.plan import Plan
@@ -39,7 +40,7 @@ def test_the_budget_is_a_total_and_stock_tools_read_the_studies(command, url):
             capped = trial.user_attrs.get("capped")
             assert trial.value == (math.log(10) if capped else min(trial.intermediate_values.values()))
     assert f"beta={1 - study.best_params['one_minus_beta']:.4g}" in out and "s3cr" not in out
-    assert study.trials[0].user_attrs["curves"].keys() >= {"train_loss", "train_accuracy", "val_accuracy", "h"}
+    assert curves_of(study.trials[0]).keys() >= {"train_loss", "train_accuracy", "val_accuracy", "h"}
 
     for n_trials, survey, expected in ((24, (), 24), (5, (), 24), (30, ("--survey", 20), 30)):
         command("launch", "--storage", url, "--optimizer", "sgd-g2", "--n-trials", n_trials, *survey, *QUICK)
@@ -113,7 +114,7 @@ def test_the_progress_line_says_that_a_step_is_being_compiled(command, monkeypat
 def test_accuracy_can_be_the_metric(command, sqlite_url):
     command("launch", "--n-trials", 3, "--metric", "accuracy", "--optimizer", "adam", *QUICK)
     study = load(sqlite_url, "digits-mlp-adam")
-    assert study.best_value == max(max(trial.user_attrs["curves"]["val_accuracy"]) for trial in study.trials)
+    assert study.best_value == max(max(curves_of(trial)["val_accuracy"]) for trial in study.trials)
 
 
 def test_a_launch_that_disagrees_is_refused_and_changes_nothing(command, sqlite_url, tmp_path):

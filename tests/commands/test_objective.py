@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import study
+from study import curves as curves_of
 from tests import user_code
 from tests.launches import load
 
@@ -34,9 +35,7 @@ def test_it_repeats_a_launchs_trials_with_their_attributes(command, sqlite_url, 
 def test_a_pruned_trial_stops_training():
     mine = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=0))
     mine.optimize(study.objective("adamw", **SMALL), n_trials=2)
-    assert [(trial.state.name, len(trial.user_attrs["curves"]["val_loss"])) for trial in mine.trials] == [
-        ("PRUNED", 1)
-    ] * 2
+    assert [(trial.state.name, len(curves_of(trial)["val_loss"])) for trial in mine.trials] == [("PRUNED", 1)] * 2
 
 
 def test_bad_settings_are_refused_at_once():

@@ -9,6 +9,7 @@ import optuna
 import pytest
 from optuna.trial import TrialState, create_trial
 
+from study import curves as curves_of
 from tests.launches import USER_CODE, leftovers, load, states
 
 G2 = ("--name", "a", "--optimizer", "sgd-g2", "--epochs", 2, "--batch-size", 256, "--compile", "off")
@@ -60,11 +61,11 @@ def test_random_stock_writes_beside_a_launch_leave_every_result_on_its_own_row(s
     assert {trial.state for trial in trials} <= {TrialState.COMPLETE, TrialState.PRUNED}
     for trial in trials:
         if trial.number in told:
-            assert trial.value == told[trial.number] and "curves" not in trial.user_attrs
+            assert trial.value == told[trial.number] and not curves_of(trial)
         elif trial.value != 2.25:
             attrs = trial.user_attrs
             assert attrs["seed"][-1] == trial.number and attrs["hyperparameters"]["h0"] == trial.params["h0"]
-            assert attrs.get("capped") or trial.value == min(filter(None, attrs["curves"]["val_loss"]))
+            assert attrs.get("capped") or trial.value == min(filter(None, curves_of(trial)["val_loss"]))
     assert set(enqueued) <= {trial.params["h0"] for trial in trials}
 
 
@@ -108,6 +109,6 @@ def test_an_added_trial_may_be_the_best(command, sqlite_url, optimizer):
     command("export")
     exported = json.loads(Path(f"export/{optimizer}/settings.json").read_text())
     assert exported["best"]["hyperparameters"] == copied.user_attrs["hyperparameters"]
-    trained = [trial for trial in load(sqlite_url, f"a-{optimizer}").trials if "curves" in trial.user_attrs]
+    trained = [trial for trial in load(sqlite_url, f"a-{optimizer}").trials if curves_of(trial)]
     complete = (trial for trial in trained if trial.state == TrialState.COMPLETE)
     assert exported["weights_of_trial"] == min(complete, key=lambda trial: trial.value).number

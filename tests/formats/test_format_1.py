@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from objectives.models import MODELS
 from storage import tables
+from study import curves as curves_of
 from tests.launches import leftovers, load, rows, states
 from tests.objectives.packs import digits
 
@@ -60,5 +61,5 @@ def test_its_waiting_checkpoints_resume_in_either_trainer(command, sqlite_url, p
     assert "starts again" not in command("launch", *own, *TASK, "--pack", pack).out
     for name, trials in UNDISTURBED.items():
         for trial, curves in zip(load(sqlite_url, f"own-{name}").trials, trials, strict=True):
-            assert trial.user_attrs["curves"] == {key: pytest.approx(c) for key, c in curves.items()}
+            assert curves_of(trial) == {key: pytest.approx(c) for key, c in curves.items()}
     assert not leftovers(sqlite_url)

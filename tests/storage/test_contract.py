@@ -155,7 +155,7 @@ def test_a_study_deleted_and_created_again_inherits_nothing(url, database, study
     with database.writing() as connection:
         if database.is_sqlite:  # as if written during the deletion, which PostgreSQL's foreign keys would not allow
             trials.create(connection, study, late := source.propose([], 1))
-            trials.describe(connection, late, source.distribution)
+            trials.describe(connection, late)
         studies.tidy(connection, [])
         again = studies.create(connection, "ours", True, {"definition": {}})
     with pytest.raises(StorageError, match="was deleted"):
