@@ -4,13 +4,13 @@
 and 2,000 test images each.
 """
 
-from study import curves as curves_of
 import tomllib
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.harness import ROOT, arguments, measure, python, table, work_folder
+from study import curves as curves_of
 from tests.launches import load
 
 # 8 epochs cool as far as 100 would, since 0.8¹⁰⁰ = 0.0615⁸; a smaller batch keeps some steps in each.
@@ -30,7 +30,7 @@ def diagnostics(url, name, optimizers):
     rows = []
     for optimizer in optimizers:
         trials = load(url, f"{name}-{optimizer}-reruns").trials
-        curves = curves_of([trial) for trial in trials if trial.user_attrs["phase"] == "verdict"]
+        curves = [curves_of(trial) for trial in trials if trial.user_attrs["phase"] == "verdict"]
         for key in sorted(curves[0].keys() & {"h", "worsening_accepted", "train_loss", "val_loss"}):
             whole = np.array([c[key] for c in curves if len(c[key]) == max(len(c[key]) for c in curves)], float)
             rises = f"{np.mean(np.diff(whole) > 0):.0%}" if key.endswith("loss") else ""

@@ -11,7 +11,6 @@ from optuna.trial import TrialState, create_trial
 from objectives.optimizers.table import OPTIMIZERS
 from study.analysis import sensitivity
 from study.records.studies import Definition, StudyRecord
-from study.records.trials import TrialRecord, new_trial
 from study.search.allocation import default_survey
 from study.search.sampling import Search, distribution_of
 
@@ -60,7 +59,7 @@ def small_study(record, settings, losses, n_trials):
     """The survey of a launch with this budget, on recorded settings and curves, stopped as the launch would stop it."""
     search, history, trials = Search(record, n_trials, default_survey(n_trials)), [], []
     for number, (params, whole) in enumerate(zip(settings[: search.allocation.survey], losses.tolist(), strict=False)):
-        trial, curve = new_trial(number, TrialRecord(phase="survey", hyperparameters={}), params), {}
+        trial, curve = search._trial(number, params, "survey"), {}
         search.learn([*history, trial])
         for epoch, loss in enumerate(whole, 1):
             curve[epoch] = loss

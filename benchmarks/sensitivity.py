@@ -11,7 +11,7 @@ import optuna
 from benchmarks.recorded import read_curves, small_study, sweep_study, totals_of, true_totals
 from benchmarks.sensitivity_problems import HARD, HELD_OUT, NOISE, TUNED_ON, Problem, run_study, true_indices
 from study.analysis import Index, Sensitivity, analyse, sensitivity
-from study.views.cards import publish
+from study.views.cards import draw_cards
 
 TRIALS, SURVEY, BLOCK = 200, 112, 128
 DESIGNS = ("Sobol", "TPE, pruned")
@@ -90,12 +90,12 @@ def small(folder: Path) -> None:
 
 
 def timing() -> None:
-    print("| Function | Trials | `sensitivity` | `analyse` | `publish` |\n" + "|---" * 5 + "|")
+    print("| Function | Trials | `sensitivity` | `analyse` | With the cards |\n" + "|---" * 5 + "|")
     for name, problem in TUNED_ON.items():
         for n_trials in (200, 2000):
             study = run_study(problem, 0, n_trials, n_trials)
             cells = []
-            for job in (sensitivity, analyse, lambda study: publish(study, analyse(study))):
+            for job in (sensitivity, analyse, lambda study: draw_cards(study, analyse(study), len(study.trials))):
                 wall, cpu = time.perf_counter(), time.process_time()
                 job(study)
                 cells.append(f"{time.perf_counter() - wall:.2f} s ({time.process_time() - cpu:.2f} s CPU)")

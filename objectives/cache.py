@@ -55,8 +55,8 @@ def _is_whole(path: Path) -> bool:
 def copy_of_data(name: str, make: Callable[[Path], object]) -> Path:
     """As `made_once`. Copies that have not been used lately give way once they pass their limit together."""
     path = made_once(folder("data") / name, make)
-    os.utime(_size_file(path))
     now, total = time.time(), 0
+    os.utime(_size_file(path), (now, now))
     with suppress(FileNotFoundError):  # another launch is doing the same
         uses = [(marker.stat().st_mtime, marker.with_suffix("")) for marker in path.parent.glob("*.size")]
         for used, entry in sorted(uses, reverse=True):

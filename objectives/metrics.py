@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,12 @@ ACCURACY = Metric("accuracy", minimize=False, log=False, is_share=True, guess=la
 METRICS = {metric.name: metric for metric in (ACCURACY, LOSS)}
 
 
+def _given(guess: float, loss: float, classes: int) -> float:
+    return guess
+
+
 def own_metric(name: str, minimize: bool, guess: float) -> Metric:
-    return Metric(name, minimize, log=False, is_share=False, guess=lambda loss, classes: guess, is_own=True)
+    return Metric(name, minimize, log=False, is_share=False, guess=partial(_given, guess), is_own=True)
 
 
 def objective_value(minimize: bool, name: str = "objective value") -> Metric:

@@ -63,8 +63,8 @@ class Database:
 
     def _is_frozen(self) -> bool:
         """In a read-only folder SQLite cannot make the index of its log. With no log, nobody is writing."""
-        path = self.path
-        return path.is_file() and not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+        path, log = self.path, Path(f"{self.path}-wal")
+        return path.is_file() and not os.access(path.parent, os.W_OK) and not (log.exists() and log.stat().st_size)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Database, (self.url, self.idle_seconds)

@@ -12,7 +12,7 @@ _KEYS = ("n_trials", "objective", *TASK, "survey", "pruner", "sampler", "widen",
 def _launch(settings: Settings) -> None:
     from study.workers.fork_server import start_early
 
-    start_early()
+    start_early(bool(settings.objective))
     from study.cli.launching import launch
 
     launch(settings)

@@ -6,10 +6,13 @@ import socket
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
 import psycopg
+
+from tests.requirements import missing
 
 PASSWORD = "s3cr@t%{word}"
 
@@ -63,3 +66,25 @@ class Postgres:
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+
+@contextmanager
+def pgbouncer(server):
+    """In transaction mode, with fewer connections than its clients want. It gives its port."""
+    program, port = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin"), free_port()
+    if program is None:
+        missing("PgBouncer was not found")
+    (server.folder / "users.txt").write_text(f'"{server.user}" "{server.password}"\n')
+    settings = {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": "", "auth_type": "scram-sha-256"}
+    settings |= {"auth_file": "users.txt", "pool_mode": "transaction", "default_pool_size": 3}
+    lines = ["[databases]", f"* = host=127.0.0.1 port={server.port}", "[pgbouncer]"]
+    lines += [f"{key} = {value}" for key, value in settings.items()]
+    (server.folder / "pgbouncer.ini").write_text("\n".join(lines) + "\n")
+    process = subprocess.Popen(
+        [program, "pgbouncer.ini"], cwd=server.folder, user=server.owner, stderr=subprocess.DEVNULL
+    )
+    try:
+        yield port
+    finally:
+        process.kill()
+        process.wait()

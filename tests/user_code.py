@@ -1,5 +1,7 @@
 """Models, data and losses as users write them."""
 
+import ctypes
+import multiprocessing
 import os
 import signal
 import time
@@ -198,3 +200,36 @@ def blobs():
     return dict(
         zip(("train", "val", "test"), torch.utils.data.random_split(TensorDataset(x, y), [200, 50, 50]), strict=True)
     )
+
+
+class Poisoned(nn.Sequential):
+    """Does POISON when it trains from the initial weights of one seed, in a pack or alone."""
+
+    def __init__(self):
+        super().__init__(nn.Flatten(), nn.Linear(64, 10))
+        self.register_buffer("mark", torch.tensor(float(torch.initial_seed() == int(os.environ.get("POISONED", -1)))))
+
+    def forward(self, x):
+        if self.training and len(x) > 4:
+            _Poison.apply(self.mark)
+        return super().forward(x)
+
+
+class _Poison(torch.autograd.Function):
+    @staticmethod
+    def forward(mark):
+        if mark.any():
+            {"crash": lambda: ctypes.string_at(0), "hang": lambda: time.sleep(600), "raise": lambda: 1 / 0}[
+                os.environ["POISON"]
+            ]()
+        return mark.clone()
+
+    @staticmethod
+    def setup_context(*_):
+        pass
+
+    @staticmethod
+    def vmap(info, dimensions, mark):
+        if info.batch_size > int(os.environ.get("WIDEST", 1000)) and multiprocessing.parent_process():
+            os.kill(os.getpid(), signal.SIGKILL)  # as the kernel does when memory runs out
+        return _Poison.apply(mark), dimensions[0]

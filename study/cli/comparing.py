@@ -137,3 +137,4 @@ def _show(database: Database, verdict: Verdict, searches: list[OurStudy]) -> Non
 
     for study in searches:
         database.patiently(partial(save, study), say)
+    database.flush()

@@ -89,6 +89,7 @@ def run_job(job: Job, settings: Settings) -> None:
     """It returns only once the job is done."""
     with ProgressDisplay([(each.study, each.schedule.n_trials) for each in job.study_jobs]) as display:
         number = supervise(job, display, (*SIGNALS, signal.SIGALRM) if settings.timeout else SIGNALS)
+    job.database.flush()
     if number == signal.SIGALRM:
         raise OutOfTime
     if number:

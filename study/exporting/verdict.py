@@ -16,7 +16,7 @@ _SPELT = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "±": r"$\pm$",
+    "±": r"${\pm}$",
     "[": "{[}",  # after a row's end, it would start an argument
     "]": "{]}",
     "*": "{*}",
@@ -67,7 +67,7 @@ def write_verdict(folder: Path, verdict: Verdict) -> list[str]:
 
 
 def as_latex(text: str) -> str:
-    spelt = "".join(_SPELT.get(character, character) for character in " ".join(text.split()))
+    spelt = "".join(_SPELT.get(character, character) for character in " ".join(text.split()).replace(" ± ", "±"))
     return re.sub(r"^-(?=\d)", "$-$", spelt).replace("--", "-{}-")
 
 

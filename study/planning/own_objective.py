@@ -3,7 +3,6 @@
 import inspect
 
 import sqlalchemy as sa
-import torch
 
 from objectives.factories import label, resolve
 from objectives.training.hardware import find_devices, threads_for
@@ -26,7 +25,6 @@ def objective_job(database: Database, settings: Settings, notice: Notice) -> tup
     assert settings.objective
     if unused := sorted(settings.model_fields_set - _USED):
         raise InputError(f"{unused[0]} is a setting of our own training, and has no effect on --objective")
-    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     devices = find_devices(settings.device)
     try:
         inspect.signature(resolve(settings.objective)).bind("a trial")

@@ -56,8 +56,8 @@ async function refresh(study) {
 function place() {
   const [, study, subpage] = location.pathname.match(/studies\/(\d+)(\/.+)?/) ?? [];
   reportLink.href = study ? `/report#study-${study}` : "/report";
-  const spacer = document.querySelector("header .MuiToolbar-root > .MuiBox-root:empty");
-  if (spacer && !tools.isConnected) spacer.after(tools);
+  const bar = document.querySelector("header .MuiToolbar-root");
+  if (bar && bar.lastChild !== tools) bar.append(tools);
   const wanted = study && !subpage ? study : null;
   if (wanted !== shownStudy) {
     shownStudy = wanted;
@@ -68,9 +68,9 @@ function place() {
   const belowTheBar = document.querySelector("main > :first-child");
   if (!wanted) panel.remove();
   else if (belowTheBar && !panel.isConnected) belowTheBar.after(panel);
-  const list = document.querySelector("header + .MuiContainer-root");
+  const list = document.querySelector("main > .MuiContainer-root");
   if (study) listNote.remove();
-  else if (list && !listNote.isConnected) list.append(listNote);
+  else if (list && !listNote.isConnected) list.firstChild?.after(listNote);
 }
 
 new MutationObserver(place).observe(document.body, { childList: true, subtree: true });

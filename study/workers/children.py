@@ -17,18 +17,30 @@ from study.workers.stopping import signals_held
 
 
 @cache
+def _has_gpu() -> bool:
+    return bool(torch.cuda.device_count())
+
+
 def can_fork() -> bool:
-    """A forked child has torch and the data at once. CUDA does not survive a fork, nor do macOS's libraries."""
-    return sys.platform == "linux" and not torch.cuda.device_count()
+    """A forked child has torch and the data at once. CUDA does not survive a fork, nor do macOS's libraries, nor do
+    OpenMP's threads, which the user's file may have asked for."""
+    return sys.platform == "linux" and not _has_gpu() and torch.get_num_threads() == 1
 
 
 def start_child(
-    database: Database, function: Callable[..., None], *arguments: Any, shared: tuple[Any, ...] = ()
+    database: Database,
+    function: Callable[..., None],
+    *arguments: Any,
+    shared: tuple[Any, ...] = (),
+    fresh: bool = False,
 ) -> BaseProcess:
-    """Call `function(*arguments)` in a new process, followed by `shared`: pipes and shared memory."""
+    """Calls `function(*arguments, *shared)` in a new process; a `fresh` one has none of the launcher's state.
+
+    `shared` are pipes and shared memory.
+    """
     database.close()  # a connection must never be shared
     process: BaseProcess
-    if can_fork():
+    if can_fork() and not fresh:
         process = multiprocessing.get_context("fork").Process(target=function, args=(*arguments, *shared))
     else:  # cloudpickle carries models that were defined in a notebook
         context: Any = multiprocessing.get_context(start_method())

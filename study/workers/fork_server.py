@@ -1,4 +1,4 @@
-"""A process that has imported torch and never touched CUDA, from which children are forked on a machine with a GPU."""
+"""A process that has imported torch and never touched CUDA, from which children that must start afresh are forked."""
 
 import multiprocessing
 import os
@@ -10,8 +10,9 @@ from pathlib import Path
 
 from study.workers.stopping import signals_held
 
-# The last is what loading a compiled step imports.
-_MODULES = ["study.workers.children", "study.workers.worker", "study.workers.publisher", "torch._inductor.compile_fx"]
+_MODULES = ["study.workers.children", "study.workers.worker", "study.workers.publisher"]
+_FOR_A_GPU = ["torch._inductor.compile_fx"]  # what loading a compiled step imports
+_DRIVER = Path("/dev/nvidiactl")
 
 
 def start_method() -> str:
@@ -25,7 +26,7 @@ def start_method() -> str:
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         "PYTHONSAFEPATH": "1",
     }
-    multiprocessing.set_forkserver_preload(_MODULES)
+    multiprocessing.set_forkserver_preload(_MODULES + _FOR_A_GPU * _DRIVER.exists())
     resource_tracker.ensure_running()  # starting it would release the signals
     try:
         with signals_held(), _environment_with(environment):
@@ -46,7 +47,7 @@ def _environment_with(changes: dict[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def start_early() -> None:
+def start_early(for_an_objective: bool = False) -> None:
     """So that its imports run beside the launcher's own."""
-    if Path("/dev/nvidiactl").exists():
+    if for_an_objective or _DRIVER.exists():
         start_method()

@@ -22,6 +22,7 @@ from storage.deaths import Deaths
 from storage.errors import Unavailable
 from study.planning.job import Job, Placement, StudyJob, TrainingJob
 from study.records.progress import Progress, read_progress
+from study.records.studies import LaunchedStudy
 from study.workers.children import can_fork, start_child
 from study.workers.errors import LaunchError
 from study.workers.publisher import run_publisher
@@ -125,7 +126,8 @@ class _Supervisor:
         name, vitals = uuid.uuid4().hex, RawValue(Vitals)
         vitals.rest()
         job = _with_data_on_disk(self.job)
-        process = start_child(job.database, run_worker, job, placement, name, shared=(theirs, vitals))
+        fresh = not isinstance(job, TrainingJob)  # an objective's file may open anything as it is imported
+        process = start_child(job.database, run_worker, job, placement, name, shared=(theirs, vitals), fresh=fresh)
         theirs.close()
         self.workers.append(_Child(placement, name, process, ours, Watch(process.pid or 0, vitals)))
 
@@ -181,10 +183,13 @@ class _Supervisor:
                 child.complaint = complaint
                 kill_family(child.process.pid or 0)
 
+    def _study(self, id_: int) -> LaunchedStudy:
+        return next(each.study for each in self.job.study_jobs if each.study.id == id_)
+
     def _blame(self, child: _Child, complaint: str) -> bool:
         """Says whether it still holds the trial. Whoever adopts it next sees the blame."""
         id_, number = child.watch.trial
-        study = next(each.study for each in self.job.study_jobs if each.study.id == id_)
+        study = self._study(id_)
         with self._unless_down(), self.job.database.writing() as connection:
             if number in (held := deaths.held_by(connection, study, child.name)):
                 blame = Deaths(deaths.GUILTY - 1, complaint) if len(held) == 1 else Deaths(deaths.SUSPECT - 1)
@@ -219,7 +224,7 @@ class _Supervisor:
     def _activity(self, child: _Child) -> str:
         (study, number), silence = child.watch.trial, child.watch.silence
         if silence > max(NOTABLE_SILENCE, 3 * self.epoch_seconds.get(study, 0)):
-            return f"trial {number} has reported nothing for {timedelta(seconds=round(silence))}"
+            return f"trial {number} of {self._study(study).name} has reported nothing for {timedelta(seconds=round(silence))}"
         return child.activity
 
     def _publishing(self) -> list[BaseProcess]:

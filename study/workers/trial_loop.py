@@ -165,7 +165,7 @@ class TrialLoop(Loop):
         for number, held in list(self.held.items()):
             run, timeout = held.run, self.limits.trial_timeout
             held.seconds += epoch_seconds
-            if not run.finished and timeout and held.seconds > timeout:  # the launcher sees only the pack's youngest
+            if not run.finished and timeout and held.seconds > timeout:
                 self._failed(self._release(number).trial, over_time(timeout))
                 continue
             if not run.finished:

@@ -86,7 +86,8 @@ class Watch:
         if self.vitals.study == _AT_REST:
             return None
         if timeout:
-            return over_time(timeout) if self.age > timeout else None
+            # A pack that still ends epochs ends its own trials.
+            return over_time(timeout) if (self.silence if self.vitals.width > 1 else self.age) > timeout else None
         if epoch_seconds is not None and self._idleness > max(LEAST_SILENCE, SILENT_EPOCHS * epoch_seconds):
             return f"it made no progress for {self.silence:.0f} s. If that is normal, give --trial-timeout"
         return None

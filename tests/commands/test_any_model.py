@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from objectives.optimizers.table import OPTIMIZERS
+from study import curves
 from tests import zoo
 from tests.launches import USER_CODE, load, states
 from tests.objectives.packs import digits
@@ -62,7 +63,7 @@ def test_launches_of_models_from_the_zoo_equal_a_hand_written_loop(command, sqli
             loop = zoo.HandLoop(
                 lambda: zoo.build(pieces), digits(), optimizer, attrs["hyperparameters"], attrs["seed"], 2
             )
-            found = [attrs["curves"][curve] for curve in ("train_loss", "val_loss", "val_accuracy")]
+            found = [curves(trial)[curve] for curve in ("train_loss", "val_loss", "val_accuracy")]
             # Adam magnifies a gradient that is rounding alone, such as that of a bias before BatchNorm.
             tolerance = 1e-4 if optimizer in ("adam", "adamw") else 2e-6
             np.testing.assert_allclose(np.transpose(found), list(loop.train(256)), rtol=tolerance)
@@ -116,5 +117,5 @@ def test_ids_that_the_head_knows_keep_their_meaning_in_the_loss_and_the_export(c
     study = load(sqlite_url, "a-sgd")
     best = study.best_trial.user_attrs
     assert best["val_loss"] == pytest.approx(torch.nn.functional.cross_entropy(model(x), y).item(), rel=1e-5)
-    assert best["val_accuracy"] == 1 and None not in best["curves"]["train_loss"]
+    assert best["val_accuracy"] == 1 and None not in curves(study.best_trial)["train_loss"]
     assert study.user_attrs["inputs"]["class_names"] == [str(id_) for id_ in range(50)]

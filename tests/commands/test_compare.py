@@ -30,7 +30,7 @@ def verdict_of(accuracies, losses):
     names = ("sgd", "sgd-sa", "sgd-g2", "adam", "momentum")
     entries = [Entry(name, True, "", {}, runs(a, b)) for name, a, b in zip(names, accuracies, losses, strict=False)]
     comparison = Comparison(budget=1, seeds=len(losses[0]), test_examples=360, reference="sgd", choices={})
-    return Verdict("", make_record().definition, comparison, entries)
+    return Verdict("", make_record().definition, comparison, entries, 1)
 
 
 def any_clear(verdict):

@@ -184,7 +184,8 @@ def test_bad_input_gets_one_line_and_creates_nothing(command, tmp_path, flags, c
 
 
 @pytest.mark.parametrize("name", ["status", "report", "export", "dashboard", "compare"])
-def test_other_commands_do_not_create_a_mistyped_file(command, tmp_path, name):
+def test_other_commands_do_not_create_a_mistyped_file(command, tmp_path, name, monkeypatch):
+    monkeypatch.setattr("study.dashboard.FILE_WAIT_SECONDS", 0.2)
     assert "holds no studies" in command(name, "--storage", "sqlite:///stduy.db", status=2).err
     assert not list(tmp_path.iterdir())
 

@@ -28,6 +28,7 @@ def test_it_repeats_a_launchs_trials_with_their_attributes(command, sqlite_url, 
     mine.optimize(objective, n_trials=6, n_jobs=n_jobs)
     for ours, theirs in zip(launched, mine.trials, strict=True):
         assert (theirs.value, theirs.intermediate_values) == (ours.value, ours.intermediate_values)
+        assert study.curves(theirs) == study.curves(ours) != {}
         assert theirs.user_attrs | {"phase": "survey"} == ours.user_attrs and theirs.distributions == ours.distributions
     assert torch.equal(before, torch.get_rng_state())
 

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from objectives.optimizers.table import OPTIMIZERS
 from objectives.spaces import NamedSets, Range, Space
 from study.analysis import analyse
+from study.records.frozen import freeze
 from study.records.progress import params_of
 from study.search import sampling
 from study.search.allocation import Allocation, default_survey
-from study.views.cards import publish
+from study.views.cards import draw_cards
 from tests.searches import make_search
 
 PLANE = Space({"x": Range(0, 1, log=False), "y": Range(1e-4, 1)})
@@ -43,7 +44,7 @@ def run(searches, curve_of, at_once=1, history=None):
             count = min(at_once - len(held), search.room(history))
             for trial in search.propose(history, count) if count else []:
                 history.append(trial)
-                held.append((trial, curve_of(params_of(trial, search.space), rng), {}))
+                held.append((trial, curve_of(params_of(trial), rng), {}))
             idle[bool(held)] += 1
             for trial, whole, curve in list(held):
                 curve[len(curve) + 1] = whole[len(curve)]
@@ -170,10 +171,10 @@ def test_no_values_however_odd_keep_a_study_from_its_budget(space, values, metri
     assert len(history) == 48
     study = optuna.create_study(direction="minimize" if metric == "loss" else "maximize")
     study.set_user_attr("definition", search.record.definition.attributes())
-    for trial in map(search._freeze, history):
+    for trial in map(freeze, history):
         fields = ("state", "value", "params", "distributions", "user_attrs", "intermediate_values")
         study.add_trial(optuna.trial.create_trial(**{field: getattr(trial, field) for field in fields}))
-    publish(study, found := analyse(study))
+    draw_cards(study, found := analyse(study), 48)
     assert "nan" not in " ".join(found.findings)
 
 

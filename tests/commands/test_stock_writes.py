@@ -8,6 +8,7 @@ from pathlib import Path
 import optuna
 import pytest
 from optuna.trial import TrialState, create_trial
+from optuna_dashboard import save_note
 
 from study import curves as curves_of
 from tests.launches import USER_CODE, leftovers, load, states
@@ -42,7 +43,18 @@ def test_random_stock_writes_beside_a_launch_leave_every_result_on_its_own_row(s
     def add():
         study.add_trial(create_trial(params={"one_minus_beta": 0.1, "h0": 0.01}, distributions=RANGES, value=2.25))
 
+    def copy_and_delete():
+        optuna.copy_study(
+            from_study_name=NAME, from_storage=study._storage, to_storage=study._storage, to_study_name="b"
+        )
+        optuna.delete_study(study_name="b", storage=study._storage)
+
+    def note():
+        save_note(study, f"{rng.random()}")
+
+    copy_and_delete()
     writes = (
+        note,
         enqueue,
         enqueue,
         add,

@@ -5,6 +5,7 @@ import json
 import runpy
 from pathlib import Path
 
+import optuna
 import pytest
 import safetensors.torch
 import sqlalchemy as sa
@@ -44,11 +45,18 @@ def test_its_studies_verdict_and_weights_are_read_without_a_write(command, sqlit
 
 
 def test_its_comparison_trains_nothing_again_and_its_search_takes_more_trials(command, sqlite_url):
-    before = {name: load(sqlite_url, f"done-{name}").trials for name in ("sgd-sa", "sgd-reruns", "sgd-sa-reruns")}
+    def trials_of(name):
+        """As format 1 held them."""
+        trials = load(sqlite_url, f"done-{name}").trials
+        for trial in trials:
+            trial.user_attrs, trial.system_attrs = trial.user_attrs | {"curves": curves_of(trial)}, {}
+        return trials
+
+    before = {name: trials_of(name) for name in ("sgd-sa", "sgd-reruns", "sgd-sa-reruns")}
     few = ("--optimizer", "sgd-sa,sgd", "--seeds", 2, "--top", 1, "--selection-seeds", 1)
     assert "sgd-sa against sgd" in command("compare", "--name", "done", *few).out
     command("launch", "--name", "done", "--width", 8, *TASK, "--n-trials", 24)
-    after = {name: load(sqlite_url, f"done-{name}").trials for name in before}
+    after = {name: trials_of(name) for name in before}
     assert after["sgd-sa"][:20] == before["sgd-sa"] and len(after["sgd-sa"]) == 24
     assert all(after[name] == before[name] for name in ("sgd-reruns", "sgd-sa-reruns"))
 
@@ -63,3 +71,14 @@ def test_its_waiting_checkpoints_resume_in_either_trainer(command, sqlite_url, p
         for trial, curves in zip(load(sqlite_url, f"own-{name}").trials, trials, strict=True):
             assert curves_of(trial) == {key: pytest.approx(c) for key, c in curves.items()}
     assert not leftovers(sqlite_url)
+
+
+def test_a_launch_moves_the_curves_out_of_the_user_attributes_of_our_studies_alone(command, sqlite_url):
+    theirs = optuna.create_study(storage=sqlite_url, study_name="theirs")
+    theirs.add_trial(optuna.trial.create_trial(value=1, user_attrs=(kept := {"curves": [1], "hyperparameters": {}})))
+    before = [trial.user_attrs["curves"] for trial in load(sqlite_url, "done-sgd-sa").trials]
+    assert before == list(map(curves_of, load(sqlite_url, "done-sgd-sa").trials))
+    command("launch", "--name", "new", "--n-trials", 1, *TASK)
+    after = load(sqlite_url, "done-sgd-sa").trials
+    assert before == list(map(curves_of, after)) and not any("curves" in trial.user_attrs for trial in after)
+    assert load(sqlite_url, "theirs").trials[0].user_attrs == kept

@@ -131,3 +131,11 @@ def test_a_t4_gets_float32_and_cannot_join_a_bfloat16_study(launch):
     words, mixed = (*SHORT, "--model", "cnn", "--n-trials", 2), {"MOCK_GPUS": 2, "MOCK_CC": "90,75"}
     assert "bfloat16" in launch(*words) and "float32" in launch(*words, "--name", "b", **mixed)
     assert "trains in bfloat16, which cuda:1 (Mock GPU 75) lacks" in launch(*words, status=2, **mixed)
+
+
+@slow
+def test_each_worker_gives_an_objective_its_own_card(launch, sqlite_url):
+    launch(
+        "--objective", f"{ROOT}/tests/own_objectives.py:names_its_card", "--name", "a", "--n-trials", 24, MOCK_GPUS=2
+    )
+    assert {trial.user_attrs["card"] for trial in load(sqlite_url, "a").trials} == {0, 1}

@@ -4,12 +4,17 @@ import optuna
 import plotly.graph_objects as go
 import pytest
 from optuna_dashboard._custom_plot_data import get_plotly_graph_objects
-from sqlalchemy import event
 
 from study.analysis import analyse, sensitivity
-from study.views.cards import publish, save_figures
-from study.views.style import figure
+from study.views.cards import draw_cards
+from study.views.style import plain
+from study.views.words import without_paths
 from tests.analysis.studies import launched_like, random_study
+from tests.launches import load
+
+
+def cards_of(study):
+    return draw_cards(study, analyse(study), len(study.trials))
 
 
 def saved(study):
@@ -23,8 +28,7 @@ def saved(study):
 )
 def test_the_figures_are_valid_complete_and_small(optimizer, titles):
     study = launched_like(optimizer, 200)
-    publish(study, analyse(study))
-    texts = saved(study)
+    texts = cards_of(study)
     figures = {key: go.Figure(json.loads(text)) for key, text in texts.items()}
     headings = " ".join(one.layout.title.text for one in figures.values())
     for title in [*titles, "Findings", "Which parameters", "effect", "Near the best", "as training goes on"]:
@@ -34,38 +38,33 @@ def test_the_figures_are_valid_complete_and_small(optimizer, titles):
     assert figures["sensitivity-1-indices"].data[0].x == pytest.approx(totals, rel=1e-3)
 
 
-@pytest.mark.parametrize("url", [None, "sqlite:///{}/study.db"])
-def test_a_shorter_figure_replaces_a_longer_one_and_publishing_leaves_it_alone(url, tmp_path):
-    study = optuna.create_study(storage=url and url.format(tmp_path))
-    short = figure("short", "", [])
-    save_figures(study, {"mine": figure("long", "", [{"x": list(range(3000))}]), "mine-too": short})
-    save_figures(study, {"mine": short})
-    publish(study, analyse(study))
-    assert {key: json.loads(text) for key, text in saved(study).items() if "mine" in key} == {
-        "mine": short,
-        "mine-too": short,
-    }
+def test_saved_cards_say_what_they_cover_and_come_back_after_a_rename(command, url):
+    flags = ("--storage", url, "--optimizer", "sgd", "--epochs", 1, "--compile", "off", "--n-trials", 12)
+    command("launch", *flags, "--name", "a")
+    before = saved(study := load(url, "a-sgd"))
+    assert before == cards_of(study) and all("after 12 trials" in card for card in before.values())
+    optuna.create_study(study_name="b-sgd", storage=study._storage).add_trials(study.trials)  # as the dashboard renames
+    for key, value in study.user_attrs.items():
+        load(url, "b-sgd").set_user_attr(key, value)
+    optuna.delete_study(study_name="a-sgd", storage=study._storage)
+    command("launch", *flags, "--name", "b")
+    assert saved(load(url, "b-sgd")) == before
 
 
-def test_a_failed_save_leaves_the_old_figures_whole(tmp_path):
-    storage = optuna.storages.RDBStorage(f"sqlite:///{tmp_path}/study.db")
-    study = optuna.create_study(storage=storage)
-    publish(study, analyse(study))
-    before = saved(study)
-
-    @event.listens_for(storage.engine, "before_cursor_execute")
-    def fail(connection, cursor, statement, *rest):
-        if statement.startswith("INSERT"):
-            raise OSError("disk full")
-
-    with pytest.raises(OSError, match="disk full"):
-        publish(study, analyse(study))
-    assert saved(study) == before != {}
+def test_long_names_that_differ_at_their_ends_stay_distinct():
+    assert len({plain(f"encoder.attention.dropout_of_layer_{n}", 14) for n in range(12)}) == 12
 
 
-def test_an_id_that_would_break_the_dashboard_is_refused():
-    with pytest.raises(ValueError, match="may hold only"):
-        save_figures(optuna.create_study(), {"a:b": figure("", "", [])})
+@pytest.mark.parametrize(
+    ("text", "shared"),
+    [
+        ('File "/home/me/My Work/train.py", line 3', 'File "train.py", line 3'),
+        ("~/data/photos", "photos"),
+        ("timm/resnet18 at 1/2 / 3, https://example.org/a/b", None),
+    ],
+)
+def test_only_local_paths_are_cut(text, shared):
+    assert without_paths(text) == (shared or text)
 
 
 @pytest.mark.parametrize(
@@ -79,5 +78,4 @@ def test_an_id_that_would_break_the_dashboard_is_refused():
 )
 def test_odd_studies_are_drawn(objective):
     study = random_study(objective, 40)
-    publish(study, analyse(study))
-    assert len([go.Figure(json.loads(text)) for text in saved(study).values()]) >= 4
+    assert len([go.Figure(json.loads(text)) for text in cards_of(study).values()]) >= 4
