@@ -80,12 +80,14 @@ class Database:
         """Needed before a fork. The next use connects again."""
         self.engine.dispose()
 
-    def for_optuna(self) -> "optuna.storages.RDBStorage":
+    def for_optuna(self, create: bool = False) -> "optuna.storages.RDBStorage":
         import optuna
 
         engine = self._engine(sqlite_wait=60)
         # Optuna treats its URL as a format string, and can log it; so it gets our connections and a bare URL.
-        return optuna.storages.RDBStorage(f"{self.url.drivername}://", engine_kwargs={"pool": engine.pool})
+        return optuna.storages.RDBStorage(
+            f"{self.url.drivername}://", {"pool": engine.pool}, skip_table_creation=not create
+        )
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:

@@ -49,7 +49,7 @@ def create(database: Database) -> None:
             with database.engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         try:
-            database.for_optuna().engine.dispose()
+            database.for_optuna(create=True).engine.dispose()
         except RuntimeError as error:
             raise BadStorage(f"cannot use {database}: {error}") from error
         with database.writing() as connection:

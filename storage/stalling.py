@@ -1,5 +1,6 @@
 """A PostgreSQL connection that gives up on a server that has stalled with the connection open."""
 
+import logging
 import time
 from collections.abc import Generator
 from typing import Any
@@ -8,6 +9,7 @@ import psycopg
 from psycopg import waiting
 
 STALL_SECONDS = 15.0  # well above the wait for a lock, which the server itself ends
+logging.getLogger("psycopg").setLevel(logging.ERROR)  # it warns as it tidies up after a fault that we report
 
 
 class ImpatientConnection(psycopg.Connection):

@@ -11,7 +11,7 @@ from study.analysis.model import survey_values
 from study.comparison.verdict import compared_setting
 from study.config.errors import InputError
 from study.records import studies
-from study.records.finding import load
+from study.records.frozen import snapshot
 from study.records.progress import read_progress
 from study.records.studies import Choice, Finalist, OurStudy
 from study.records.trials import CONFIRM, SELECTION, SURVEY, count, read_history
@@ -58,7 +58,7 @@ def find_finalists(database: Database, search: OurStudy, reruns: OurStudy, top: 
     survey = [value for value, trial in complete if trial.record.phase == SURVEY]
     if any(trial.state == "PRUNED" and trial.record.phase == SURVEY for trial in history):
         with suppress(TooFewTrialsError):
-            survey = survey_values(*load(database, [search]))
+            survey = survey_values(snapshot(database, search))
     seen = {f"trial {trial.number}": value for value, trial in complete[:top]}
     if (stored := search.record.recommendation) and stored.expected and stored.hyperparameters == recommended:
         seen["recommended"] = stored.expected.value
@@ -74,7 +74,7 @@ def final_setting(database: Database, search: OurStudy) -> tuple[str, dict[str, 
     stored = search.record.recommendation
     if stored and stored.expected and stored.trials == progress.finished:
         return "recommended", stored.hyperparameters
-    if params := analyse(*load(database, [search])).recommended if search.space.tuned else None:
+    if params := analyse(snapshot(database, search)).recommended if search.space.tuned else None:
         return "recommended", search.record.optimizer.hyperparameters(search.space, params)
     if progress.best is None or progress.best.capped:
         raise InputError(f"{search.name} has no trial that beat guessing, so there is no setting to retrain")
@@ -96,7 +96,7 @@ def _recommended(
     """Stored, so that another machine's rounding cannot make it a new setting to train."""
     finalist = reruns.record.recommended
     if finalist is None or finalist.basis != basis:
-        params = analyse(*load(database, [search])).recommended if search.space.tuned else None
+        params = analyse(snapshot(database, search)).recommended if search.space.tuned else None
         hyperparameters = params and search.record.optimizer.hyperparameters(search.space, params)
         finalist = Finalist(basis=basis, hyperparameters=hyperparameters)
         with database.writing(lock=reruns.uid) as connection:

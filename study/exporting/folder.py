@@ -22,8 +22,8 @@ from study.exporting.figures import write_figures
 from study.exporting.snippet import optimizer_code
 from study.exporting.spreadsheets import write_curves, write_sensitivity, write_trials
 from study.exporting.verdict import write_verdict
-from study.records.finding import Storage, connect_to_read, find, find_anyones, is_shown, load
-from study.records.frozen import best_of
+from study.records.finding import Storage, connect_to_read, find, find_anyones, is_shown
+from study.records.frozen import best_of, read_whole
 from study.records.progress import read_progress
 from study.records.studies import OurStudy, ours
 from study.views.figures import draw_figures
@@ -38,8 +38,8 @@ _LONGEST_NAME = 60  # characters, which may take three bytes each
 def export(settings: Settings, say: Callable[[str], None]) -> None:
     out, storage = settings.out or Path("export"), connect_to_read(settings)
     found, parts = _find(storage, settings), []
-    for stored, whole in zip(found, load(storage, found), strict=True):
-        for study in each_objective(whole):
+    for stored in found:
+        for study in each_objective(read_whole(storage, stored)):
             is_ours = isinstance(stored, OurStudy)
             folder = out / (
                 stored.definition.optimizer if isinstance(stored, OurStudy) else _file_name(study.study_name)

@@ -4,14 +4,20 @@ import logging
 import math
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
 import optuna
 from optuna.distributions import distribution_to_json, json_to_distribution
 from optuna.trial import FrozenTrial, TrialState
 
 from objectives.spaces import readable
+from storage.database import Database
+from storage.history import read_states
+from storage.studies import StoredStudy
 from storage.trials import WISHES
+from study.records.finding import Storage, load
 from study.records.progress import Best, Failure, failure_of
+from study.records.studies import LaunchedStudy, reread
 from study.records.trials import WHOLE, Trial, TrialRecord
 
 _distribution = lru_cache(4096)(json_to_distribution)
@@ -52,10 +58,30 @@ def thaw(trial: FrozenTrial) -> Trial:
 
 
 def in_memory(name: str, minimize: bool, trials: Iterable[FrozenTrial]) -> optuna.Study:
+    """It keeps the trials themselves, and numbers them afresh."""
     study = optuna.create_study(study_name=name, direction="minimize" if minimize else "maximize")
-    for trial in trials:  # `add_trial` would refuse one that was enqueued outside its range
-        study._storage.create_new_trial(study._study_id, trial)
+    storage: Any = study._storage
+    for trial in trials:  # `add_trial` would copy each, and refuse one that was enqueued outside its range
+        trial.number = trial._trial_id = storage.create_new_trial(study._study_id)
+        storage._set_trial(trial.number, trial)
     return study
+
+
+def snapshot(database: Database, stored: LaunchedStudy) -> optuna.Study:
+    """As it stands now, in one transaction. Optuna's own reading takes hundreds, and any of them may fail."""
+    with database.reading() as connection:
+        attrs = reread(connection, stored).attrs
+        trials = WHOLE.read(connection, read_states(connection, stored))
+    study = in_memory(stored.name, stored.minimize, map(freeze, trials))
+    for key, value in attrs.items():
+        study.set_user_attr(key, value)
+    return study
+
+
+def read_whole(storage: Storage, stored: StoredStudy) -> optuna.Study:
+    if isinstance(stored, LaunchedStudy) and isinstance(storage, Database):
+        return snapshot(storage, stored)
+    return load(storage, [stored])[0]
 
 
 def best_of(study: optuna.Study) -> Best | None:

@@ -5,7 +5,8 @@ import shlex
 from storage.database import Database
 from study.analysis import analyse, each_objective
 from study.comparison.verdict import read_verdict
-from study.records.finding import Storage, find_anyones, is_shown, load
+from study.records.finding import Storage, find_anyones, is_shown
+from study.records.frozen import read_whole
 from study.records.studies import ours
 from study.views.page import Chapter, render_report
 from study.views.sections import Section, study_sections
@@ -25,9 +26,8 @@ def full_report(storage: Storage, name: str | None) -> str:
             uncompared.append(f"{short_name} has not been tested against tuned baselines. For that, run: {command}")
     if uncompared:
         chapters.append(Chapter("no-verdict", "No verdict yet", [Section("", uncompared)]))
-    shown = list(filter(is_shown, found))
-    for stored, whole in zip(shown, load(storage, shown), strict=True):
-        for index, study in enumerate(each_objective(whole)):
+    for stored in filter(is_shown, found):
+        for index, study in enumerate(each_objective(read_whole(storage, stored))):
             anchor = f"study-{stored.id}{f'-{index}' if index else ''}"
             chapters.append(Chapter(anchor, study.study_name, study_sections(study, analyse(study))))
     return render_report(chapters)

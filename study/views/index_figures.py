@@ -35,7 +35,7 @@ def findings_figure(findings: Sequence[str]) -> Figure:
         annotations=[text | corner],
         xaxis=hidden,
         yaxis=hidden,
-        margin={"l": 6, "r": 6, "t": 58, "b": 4},
+        margin={"l": 6, "r": 6, "t": 68, "b": 4},
     )
 
 

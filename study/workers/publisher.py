@@ -12,10 +12,11 @@ from storage.studies import system_attr_keys
 from storage.urls import masked
 from study.analysis import analyse
 from study.analysis.answer import answer_of
-from study.records.finding import load
+from study.records.frozen import snapshot
 from study.records.progress import read_progress
 from study.records.studies import LaunchedStudy, reread, update
 from study.views.cards import are_current, draw_cards, save_cards
+from study.views.sections import count_finished
 from study.workers.stopping import SIGNALS, end_with_parent
 
 FINAL_WAIT_SECONDS = 120
@@ -46,7 +47,8 @@ def _publish(database: Database, study: LaunchedStudy) -> None:
         if are_current(reread(connection, study), system_attr_keys(connection, study), finished):
             return
     with warnings.catch_warnings(action="ignore"):
-        (loaded,) = load(database, [study])
+        loaded = snapshot(database, study)
+        finished = count_finished(loaded)
         analysis = analyse(loaded)
         answer, cards = answer_of(analysis, finished), draw_cards(loaded, analysis, finished)
     with database.writing(lock=f"figures of {study.uid}") as connection:

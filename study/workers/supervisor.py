@@ -224,7 +224,8 @@ class _Supervisor:
     def _activity(self, child: _Child) -> str:
         (study, number), silence = child.watch.trial, child.watch.silence
         if silence > max(NOTABLE_SILENCE, 3 * self.epoch_seconds.get(study, 0)):
-            return f"trial {number} of {self._study(study).name} has reported nothing for {timedelta(seconds=round(silence))}"
+            duration = timedelta(seconds=round(silence))
+            return f"trial {number} of {self._study(study).name} has reported nothing for {duration}"
         return child.activity
 
     def _publishing(self) -> list[BaseProcess]:

@@ -10,7 +10,7 @@ from tests.postgres import free_port, pgbouncer
 from tests.proxy import Proxy
 
 FLAGS = ("--name", "a", "--epochs", 2, "--batch-size", 256, "--compile", "off")
-SLOW = (*FLAGS, "--optimizer", "sgd", "--model", f"{USER_CODE}:Slow", "--workers", 1, "--pack", 1)
+SLOW = (*FLAGS, "--optimizer", "sgd", "--model", f"{USER_CODE}:Slow", "--workers", 1, "--pack", 1, "--pruner", "none")
 FEW = ("--optimizer", "sgd-sa,sgd", "--seeds", 2, "--top", 1, "--selection-seeds", 1, "--no-untuned")
 PAUSED = {"PAUSE": "0.05"}
 

@@ -93,7 +93,7 @@ def test_the_plain_dashboard_draws_the_figures_and_says_why_its_own_chart_differ
         open_study(page, address, "a-sgd-sa")
         titles = " ".join(drawn_titles(page, CARDS, 10))
         expect(page.get_by_text("PED-ANOVA")).to_have_count(1)
-        expect(page.locator("#graph-history .ytitle")).to_have_text("validation loss")
+        expect(page.locator(".ytitle").first).to_have_text("validation loss")
         page.goto("about:blank")
     for title in ("Findings", "Which parameters matter", "Near the best", "T0 × α", "Annealing", "learning curves"):
         assert title in titles
@@ -164,7 +164,7 @@ def test_notes_are_saved_and_a_deleted_study_leaves_nothing_to_the_next(url, pag
         random_study(lambda trial: trial.suggest_float("second", 0, 1), 12, storage=storage, study_name="new")
         open_study(page, address, "new")
         expect(page.locator("#answer")).to_contain_text("second", timeout=30_000)
-        page.get_by_title("Trials (Selection)").click()
+        page.get_by_title("Smart Selection").click()
         expect(page.get_by_text("Param second").first).to_be_visible()
         expect(page.get_by_text("Param first")).to_have_count(0)
         page.goto("about:blank")
