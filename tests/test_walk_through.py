@@ -113,7 +113,7 @@ print(torch.nn.functional.cross_entropy(model((x - mean) / std), y).item())
 def test_the_manuals_commands_run(command, tmp_path):
     pages = [
         "README.md",
-        *(f"docs/{page}.md" for page in ("configuration", "own-models", "comparing", "many-machines")),
+        *(f"docs/{page}.md" for page in ("configuration", "own-models", "comparing", "many-machines", "optuna")),
     ]
     write_files(tmp_path, *pages)
     # The walk-through above has the commands on the photos, and serves the dashboard.
@@ -123,9 +123,9 @@ def test_the_manuals_commands_run(command, tmp_path):
         for name, flags in commands(page)
         if name != "dashboard" and flags[:2] != ["--name", "photos"]
     ]
-    assert len(steps) == 13
+    assert len(steps) == 18
     for name, flags in steps:
-        command(name, *flags, *SMALL.get(name, []))
+        command(name, *flags, *([] if "--objective" in flags else SMALL.get(name, [])))
 
     for i in range(5):
         Image.new("L", (12, 12), i).save(tmp_path / f"photos/chiffre n°0/new {i}.png")

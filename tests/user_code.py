@@ -1,6 +1,7 @@
 """Models, data and losses as users write them."""
 
 import ctypes
+import json
 import multiprocessing
 import os
 import signal
@@ -202,12 +203,16 @@ def blobs():
     )
 
 
+_POISONS = {None: int, "crash": lambda: ctypes.string_at(0), "hang": lambda: time.sleep(600), "raise": lambda: 1 / 0}
+
+
 class Poisoned(nn.Sequential):
-    """Does POISON when it trains from the initial weights of one seed, in a pack or alone."""
+    """POISONS names seeds, as JSON, and what befalls whoever trains from their initial weights, in a pack or alone."""
 
     def __init__(self):
         super().__init__(nn.Flatten(), nn.Linear(64, 10))
-        self.register_buffer("mark", torch.tensor(float(torch.initial_seed() == int(os.environ.get("POISONED", -1)))))
+        kind = json.loads(os.environ.get("POISONS", "{}")).get(str(torch.initial_seed()))
+        self.register_buffer("mark", torch.tensor(float(list(_POISONS).index(kind))))
 
     def forward(self, x):
         if self.training and len(x) > 4:
@@ -218,10 +223,7 @@ class Poisoned(nn.Sequential):
 class _Poison(torch.autograd.Function):
     @staticmethod
     def forward(mark):
-        if mark.any():
-            {"crash": lambda: ctypes.string_at(0), "hang": lambda: time.sleep(600), "raise": lambda: 1 / 0}[
-                os.environ["POISON"]
-            ]()
+        list(_POISONS.values())[int(mark.max())]()
         return mark.clone()
 
     @staticmethod

@@ -20,8 +20,7 @@ FLAGS += ("--compile", "off", "--pruner", "none", "--workers", 1)
 @pytest.fixture
 def poison(monkeypatch):
     def give(kind, *seed):
-        monkeypatch.setenv("POISON", kind)
-        monkeypatch.setenv("POISONED", str(initial_seed(seed)))
+        monkeypatch.setenv("POISONS", json.dumps({initial_seed(seed): kind}))
 
     return give
 
@@ -120,7 +119,7 @@ def test_a_rerun_that_keeps_failing_counts_as_guessing_until_it_is_mended(comman
     )
     out = command("compare", *flags, "--no-untuned", "--reference", "adam").out
     assert "sgd against adam" in out and "2 of those failed outright" in out
-    monkeypatch.delenv("POISONED")
+    monkeypatch.delenv("POISONS")
     assert "failed" not in command("compare", *flags, "--no-untuned", "--reference", "adam").out
 
 
