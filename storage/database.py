@@ -64,7 +64,8 @@ class Database:
     def _is_frozen(self) -> bool:
         """In a read-only folder SQLite cannot make the index of its log. With no log, nobody is writing."""
         path, log = self.path, Path(f"{self.path}-wal")
-        return path.is_file() and not os.access(path.parent, os.W_OK) and not (log.exists() and log.stat().st_size)
+        in_use = Path(f"{path}-shm").exists() or (log.exists() and log.stat().st_size > 0)
+        return path.is_file() and not os.access(path.parent, os.W_OK) and not in_use
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Database, (self.url, self.idle_seconds)

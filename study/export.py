@@ -7,9 +7,10 @@ from study.config.settings import Settings
 
 
 def _export(settings: Settings) -> None:
+    from study.cli.terminal import say
     from study.exporting.folder import export
 
-    export(settings, print)
+    export(settings, say)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -6,7 +6,6 @@ from datetime import timedelta
 
 from objectives.factories import is_code, label
 from objectives.spaces import BATCH_SIZE
-from objectives.training.setup import Listener
 from objectives.training.strategy import Strategy
 from storage.database import Database
 from storage.urls import has_password, parse_url
@@ -73,7 +72,7 @@ def _dry_run(database: Database, settings: Settings) -> None:
     say("\n".join([*lines, f"Storage  {database}", *(describe_study(*each) for each in searches)]))
     if placements:
         work = [(search, strategy, left) for (_, search, left), strategy in zip(searches, strategies, strict=True)]
-        found = estimate(plan, work, placements, Listener(say))
+        found = estimate(database, plan, work, placements)
         on_gpu = f", and {found.gpu_bytes / 1e9:.1f} GB of a GPU for each worker" if found.gpu_bytes else ""
         say(f"Estimate {timedelta(seconds=round(found.seconds))}, {found.host_bytes / 1e9:.2f} GB of memory{on_gpu}")
     say("Nothing was stored.")

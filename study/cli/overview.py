@@ -30,7 +30,7 @@ def print_overview(settings: Settings) -> None:
         else:
             overviews += _of_anyones(storage, study)
     if settings.as_json:
-        print(json.dumps({"storage": str(storage), "studies": [record for record, _ in overviews]}, indent=2))
+        say(json.dumps({"storage": str(storage), "studies": [record for record, _ in overviews]}, indent=2))
     else:
         say("\n".join(line for _, lines in overviews for line in lines))
 

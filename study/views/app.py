@@ -24,6 +24,7 @@ from study.views.served import ServedStudies
 from study.views.style import plain
 
 PAGE_WAIT_SECONDS = 1.5  # for an analysis. The page asks again every ten seconds
+MOST_CURVES = 300  # the stock chart of every trial's curve freezes the page for seconds beyond this
 _ADDITIONS = '<link rel="stylesheet" href="/ours/dashboard.css"><script defer src="/ours/dashboard.js"{}></script>'
 _OF_A_STUDY = re.compile(r"/(?:api/studies|csv|artifacts|api/artifacts)/([^/]+)")
 _OF_A_TRIAL = re.compile(r"/api/trials/([^/]+)")
@@ -101,6 +102,7 @@ def build_app(backend: BaseStorage, report: Callable[[], str], name: str | None,
             detail["plotly_graph_objects"] = sorted(
                 figures, key=lambda one: (not one["id"].startswith(OURS), one["id"])
             )
+            detail["has_intermediate_values"] &= count_finished(study) <= MOST_CURVES
             if record := read_record(study.user_attrs):
                 detail["objective_names"] = [record.metric.label]
         return detail

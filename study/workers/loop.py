@@ -100,7 +100,7 @@ class Loop(ABC):
         self._failures, self._allowed_failures = 0, FAILURES_LATER
 
     def _failed(self, trial: Trial, cause: str, trace: str | None = None) -> None:
-        self.results.endings[trial.number] = Ending("FAIL", None, TrialRecord(error=cause, traceback=trace))
+        self.results.endings[trial.number] = Ending("FAIL", None, TrialRecord(error=masked(cause), traceback=trace))
         self._failures += not trial.record.rerun  # those are given up by themselves
         if self._failures >= self._allowed_failures:
             raise LaunchError(

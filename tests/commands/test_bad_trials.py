@@ -35,6 +35,7 @@ def test_a_trial_that_crashes_fails_is_named_and_is_replaced_and_its_neighbours_
 
 
 @pytest.mark.parametrize("pack", [1, 4])
+@pytest.mark.slow
 def test_a_trial_that_hangs_is_ended_by_the_studys_own_pace(command, sqlite_url, poison, pack, monkeypatch):
     monkeypatch.setattr(watching, "LEAST_SILENCE", 2)
     monkeypatch.setattr(watching, "SILENT_EPOCHS", 1)
@@ -43,6 +44,7 @@ def test_a_trial_that_hangs_is_ended_by_the_studys_own_pace(command, sqlite_url,
     assert states(sqlite_url, NAME) == ["COMPLETE"] * 5 + ["FAIL"] + ["COMPLETE"] * 3
 
 
+@pytest.mark.slow
 def test_status_shows_a_silence_and_the_time_limit_ends_it(start, command, sqlite_url, poison):
     poison("hang", 0, 0, 0)
     launch = start(sqlite_url, *FLAGS, "--n-trials", 2, "--pack", 1, "--trial-timeout", "8s", "--lease-seconds", 2)
@@ -123,6 +125,7 @@ def test_a_rerun_that_keeps_failing_counts_as_guessing_until_it_is_mended(comman
     assert "failed" not in command("compare", *flags, "--no-untuned", "--reference", "adam").out
 
 
+@pytest.mark.slow
 def test_a_model_whose_file_starts_threads_does_not_hang_its_workers(start, sqlite_url, tmp_path):
     lines = [
         "import torch",

@@ -47,6 +47,7 @@ def test_a_stall_is_named_and_outlived(start, postgres, proxy):
     assert states(direct, "a-sgd") == ["COMPLETE"] * 8 and not leftovers(direct)
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_at_the_start_holds_up_neither(start):
     url = f"postgresql://me@127.0.0.1:{free_port()}/none"
     timed, interrupted = start(url, *SLOW, "--timeout", 12), start(url, *SLOW)

@@ -80,6 +80,7 @@ def test_baselines_inherit_the_survey_and_the_pruner(command, sqlite_url):
     assert {(trial.state.name, trial.user_attrs["phase"]) for trial in trials} == {("COMPLETE", "survey")}
 
 
+@pytest.mark.slow
 def test_a_comparison_during_a_larger_launch_gives_every_optimizer_that_budget(start, command, sqlite_url):
     task = (*FLAGS, "--name", "a", "--model", f"{USER_CODE}:Slow", "--pack", 1)
     launch = start(

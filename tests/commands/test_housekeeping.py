@@ -51,6 +51,7 @@ def test_a_copy_to_postgres_and_back_is_whole(command, sqlite_url, postgres, tmp
     assert not list(tmp_path.glob(".*"))
 
 
+@pytest.mark.slow
 def test_a_live_study_is_not_deleted_and_its_copy_goes_on_from_the_checkpoint(start, command, url, tmp_path):
     launch = start(url, *SLOW, "--workers", 1, "--checkpoint-seconds", 0, environment={"PAUSE": "0.2"})
     launch.checkpointed()
@@ -132,6 +133,7 @@ def test_copies_of_data_give_way_to_newer_ones(tmp_path, monkeypatch):
     assert {path.name[0] for path in (tmp_path / "data").iterdir()} == {"c", "d"}
 
 
+@pytest.mark.slow
 def test_a_small_archive_that_would_expand_past_a_memory_limit_is_refused(start, sqlite_url, tmp_path):
     np.savez_compressed(tmp_path / "large.npz", x=np.zeros((1500, 1000, 1000), np.uint8), y=np.arange(1500) % 2)
     limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)}

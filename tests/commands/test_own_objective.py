@@ -22,6 +22,7 @@ FILE = own_objectives.__file__
 @pytest.mark.parametrize(
     ("name", "url"), [("layers", "sqlite"), ("branches", "postgres"), ("convolutions", "postgres")], indirect=["url"]
 )
+@pytest.mark.slow
 def test_an_unchanged_objective_ends_with_its_exact_budget_after_a_kill(start, command, url, name):
     flags = (
         "--objective",
@@ -92,6 +93,7 @@ def test_a_stock_study_goes_on_and_a_launch_that_disagrees_is_refused(command, s
         assert cause in command("launch", *flags, *more, status=2).err
 
 
+@pytest.mark.slow
 def test_tune_takes_a_function_and_says_when_it_ignores_the_seed(sqlite_url, capsys):
     def squared(trial):
         return trial.suggest_float("x", -1, 1) ** 2
@@ -103,6 +105,7 @@ def test_tune_takes_a_function_and_says_when_it_ignores_the_seed(sqlite_url, cap
 
 @pytest.mark.parametrize("task", [("--objective", f"{FILE}:bowl"), ("--optimizer", "sgd-g2", "--epochs", 1)])
 @pytest.mark.parametrize("sampler", ["tpe", "gp", f"{FILE}:Corner"])
+@pytest.mark.slow
 def test_another_sampler_runs_the_search_phase(command, sqlite_url, task, sampler):
     name = "a" if "--objective" in task else "a-sgd-g2"
     outcome = command("launch", *task, "--name", "a", "--n-trials", 20, "--survey", 12, "--sampler", sampler)

@@ -99,6 +99,7 @@ def test_the_plain_dashboard_draws_the_figures_and_says_why_its_own_chart_differ
         assert title in titles
 
 
+@pytest.mark.slow
 def test_the_answer_comes_first_and_every_figure_is_legible(launched, page):
     with listening("-m", "study.dashboard", "--storage", launched) as address:
         for name, term in (("a-sgd-g2", "β"), ("a-sgd-sa", "H = [")):
@@ -125,6 +126,7 @@ def test_the_answer_comes_first_and_every_figure_is_legible(launched, page):
         page.goto("about:blank")
 
 
+@pytest.mark.slow
 def test_a_read_only_dashboard_offers_no_change_says_why_and_stays_current(launched, page):
     study = load(launched, "a-adam")
     with listening("-m", "study.dashboard", "--storage", launched) as address:
@@ -144,6 +146,7 @@ def test_a_read_only_dashboard_offers_no_change_says_why_and_stays_current(launc
     assert load(launched, "a-adam").user_attrs["analysed_trials"] == 24
 
 
+@pytest.mark.slow
 def test_notes_are_saved_and_a_deleted_study_leaves_nothing_to_the_next(url, page):
     storage = optuna.storages.RDBStorage(url.replace("postgres://", "postgresql+psycopg://"))
     random_study(lambda trial: trial.suggest_float("first", 0, 1), 12, storage=storage, study_name="old")
