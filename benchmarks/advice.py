@@ -96,7 +96,9 @@ def summary(results):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("tasks", nargs="*", default=["digits", "small-fashion"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(401, 411), help="those below 400 shaped the method")
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=range(401, 411), help="those below 400 shaped the method"
+    )
     parser.add_argument("--curves", type=Path)
     args = parser.parse_args()
     folder = work_folder(args)

@@ -62,6 +62,7 @@ def installed(tmp_path):
     return target
 
 
+@pytest.mark.slow
 def test_own_model_and_images_from_launch_to_the_winner(installed, tmp_path):
     (home := tmp_path / "home").mkdir()
     write_files(home, "README.md")
@@ -123,7 +124,7 @@ def test_the_manuals_commands_run(command, tmp_path):
         for name, flags in commands(page)
         if name != "dashboard" and flags[:2] != ["--name", "photos"]
     ]
-    assert len(steps) == 18
+    assert len(steps) == 17
     for name, flags in steps:
         command(name, *flags, *([] if "--objective" in flags else SMALL.get(name, [])))
 

@@ -1,6 +1,7 @@
 """Models, data and losses as users write them."""
 
 import ctypes
+import faulthandler
 import json
 import multiprocessing
 import os
@@ -203,7 +204,12 @@ def blobs():
     )
 
 
-_POISONS = {None: int, "crash": lambda: ctypes.string_at(0), "hang": lambda: time.sleep(600), "raise": lambda: 1 / 0}
+_POISONS = {
+    None: int,
+    "crash": lambda: (faulthandler.disable(), ctypes.string_at(0)),
+    "hang": lambda: time.sleep(600),
+    "raise": lambda: 1 / 0,
+}
 
 
 class Poisoned(nn.Sequential):

@@ -50,6 +50,7 @@ class _Child:
     process: BaseProcess
     pipe: Connection
     watch: Watch
+    follows_a_kill: bool
     activity: str = ""
     complaint: str = ""  # why the launcher killed it
 
@@ -121,7 +122,7 @@ class _Supervisor:
                 kill_family(process.pid)
                 process.join()
 
-    def _start(self, placement: Placement) -> None:
+    def _start(self, placement: Placement, follows_a_kill: bool = False) -> None:
         ours, theirs = multiprocessing.Pipe(duplex=False)
         name, vitals = uuid.uuid4().hex, RawValue(Vitals)
         vitals.rest()
@@ -129,7 +130,7 @@ class _Supervisor:
         fresh = not isinstance(job, TrainingJob)  # an objective's file may open anything as it is imported
         process = start_child(job.database, run_worker, job, placement, name, shared=(theirs, vitals), fresh=fresh)
         theirs.close()
-        self.workers.append(_Child(placement, name, process, ours, Watch(process.pid or 0, vitals)))
+        self.workers.append(_Child(placement, name, process, ours, Watch(process.pid or 0, vitals), follows_a_kill))
 
     def _hear_workers(self) -> None:
         for child in list(self.workers):
@@ -155,8 +156,9 @@ class _Supervisor:
         placement, vitals = child.placement, child.watch.vitals
         ending = f"signal {-status}" if status < 0 else f"status {status}"
         killed = status == -signal.SIGKILL and not child.complaint
-        # So is a worker that takes too much memory; and that happens before its first trial has ended.
-        if killed and vitals.width > 1 and vitals.beats < (self.job.study_jobs[0].study.epochs or 0):
+        # So is one that takes too much memory: in its first epoch, or else again and again within its first trial.
+        early = (self.job.study_jobs[0].study.epochs or 0) if child.follows_a_kill else 1
+        if killed and vitals.width > 1 and vitals.beats < early:
             placement = replace(placement, widest=vitals.width // 2)
             ending += f", as when memory runs out, so its packs shrink to {placement.widest}"
             with self._unless_down(), self.job.database.writing() as connection:
@@ -171,7 +173,7 @@ class _Supervisor:
             raise LaunchError(f"workers keep dying with {ending}, and make no progress.{hint}")
         if not child.complaint:
             self.display.say(f"Worker {placement.index} ended with {ending}; starting another")
-        self._start(placement)
+        self._start(placement, follows_a_kill=killed)
 
     def _watch_workers(self) -> None:
         for child in self.workers:

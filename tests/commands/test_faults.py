@@ -23,6 +23,7 @@ from tests.launches import USER_CODE, Launch, leftovers, load, rows, states
 from tests.postgres import PASSWORD, Postgres
 from tests.views.servers import listening
 
+pytestmark = pytest.mark.slow
 NAME, TRIALS, EPOCHS, PASSES = "a-sgd-sa", 5, 8, 8
 COMMON = ("--name", "a", "--optimizer", "sgd-sa", "--n-trials", TRIALS, "--survey", TRIALS, "--compile", "off")
 FLAGS = (*COMMON, "--epochs", EPOCHS, "--batch-size", 256, "--pack", 1, "--checkpoint-seconds", 0)

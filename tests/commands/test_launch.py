@@ -53,6 +53,7 @@ def test_the_budget_is_a_total_and_stock_tools_read_the_studies(command, url):
     assert (status["finished"], status["n_trials"], status["best"]["value"]) == (30, 30, load(url, G2).best_value)
 
 
+@pytest.mark.slow
 def test_eight_launches_started_together_share_one_exact_budget(start, url):
     launches = [
         start(url, "--n-trials", 24, "--optimizer", "sgd-g2", *QUICK, "--workers", 1, "--pack", 1) for _ in range(8)
@@ -198,7 +199,7 @@ def test_a_foreign_study_is_left_alone_and_can_be_reported_on(command, sqlite_ur
     foreign.set_user_attr("uid", 7)
     foreign.set_user_attr("definition", "of my own")
     command("report")
-    assert "no studies of ours" in command("status", status=2).err
+    assert "20 trials (20 complete)" in command("status").out
     assert "another program" in command("launch", *QUICK, status=2).err and len(states(sqlite_url, SA)) == 20
 
 

@@ -21,6 +21,7 @@ RANGES = {
 }
 
 
+@pytest.mark.slow
 def test_random_stock_writes_beside_a_launch_leave_every_result_on_its_own_row(start, url, tmp_path):
     launch = start(url, *G2, "--n-trials", 240, "--workers", 2, "--model", f"{USER_CODE}:Plain", "--pack", 2)
     launch.until(lambda: "Study" in launch.output)

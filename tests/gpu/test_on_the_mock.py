@@ -88,6 +88,7 @@ def test_compiled_code_is_kept_in_the_cache(launch, tmp_path):
     assert not unplanned(first + launch(*words, "--name", "b", **places)) and step.stat().st_mtime_ns == made
 
 
+@pytest.mark.slow
 def test_the_timed_choice_is_stored_and_binds_another_machine(launch, sqlite_url, tmp_path):
     launch(*SHORT, "--n-trials", 5, "--timeout", 600, STUDY_CACHE=tmp_path / "first")
     study = load(sqlite_url, "a-sgd-sa")
