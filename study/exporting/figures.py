@@ -9,7 +9,6 @@ from study.views.style import TEXT, Figure
 
 COLUMN = 324  # CSS pixels: 3.375 inches
 WIDTH, HEIGHT = 460, 360  # as drawn, so that text of 12 pixels ends at over 6 points
-FONT = 13
 
 
 def write_figures(figures: Mapping[Path, Figure]) -> None:
@@ -33,5 +32,4 @@ def _for_print(figure: Figure) -> Figure:
     layout = black["layout"]
     del layout["title"]
     layout["margin"] |= {"l": 50, "r": 12, "t": 8}
-    layout["font"]["size"] = FONT
     return black

@@ -80,6 +80,7 @@ def _latex(verdict: Verdict) -> str:
         r"\begin{table}",
         r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
         r"\caption{" + as_latex(" ".join([f"{verdict.name}.", *staleness(verdict), method_of(verdict)])) + "}",
+        r"\smallskip",
         r"\begin{tabular}{l" + "r" * (len(header) - 1) + "}",
         r"\toprule",
         " & ".join(headings) + r" \\",

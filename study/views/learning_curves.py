@@ -57,7 +57,7 @@ def _draw(title: str, subtitle: str, runs: Sequence[tuple[FrozenTrial, Curves]])
     kinds = [kind for kind in ("loss", "accuracy") if f"val_{kind}" in runs[0][1]]
     data: list[dict[str, Any]] = []
     layout = {}
-    for kind, n, domain in zip(kinds, ("", "2"), ([0, 0.43], [0.57, 1]) if len(kinds) > 1 else ([0, 1],), strict=False):
+    for kind, n, domain in zip(kinds, ("", "2"), ([0, 0.4], [0.6, 1]) if len(kinds) > 1 else ([0, 1],), strict=False):
         lines: list[dict[str, Any]] = [
             _line(trial, list(enumerate(curves.get(f"{split}_{kind}", []), 1)), colour, dash)
             | {"xaxis": f"x{n}", "yaxis": f"y{n}", "showlegend": not n and split == "val"}

@@ -8,7 +8,7 @@ from study.analysis.diagnostics import Trace, traces_of
 from study.analysis.sample import Sample
 from study.views.style import COLOURS, Figure, axis, figure, rounded, value_axis
 
-_DOMAINS = {1: [[0.0, 1]], 2: [[0, 0.43], [0.57, 1]]}
+_DOMAINS = {1: [[0.0, 1]], 2: [[0, 0.4], [0.6, 1]]}
 
 
 def chart_figure(sample: Sample, chart: Chart) -> Figure | None:

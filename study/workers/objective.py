@@ -9,7 +9,9 @@ from typing import Any
 
 import cloudpickle
 import optuna
+import sqlalchemy as sa
 import torch
+from optuna.storages import RDBStorage
 
 from objectives.randomness import rewinder
 from objectives.spaces import Choices, NamedSets, Range
@@ -18,6 +20,7 @@ from objectives.training.run import Run
 from objectives.training.setup import Listener, Setup
 from objectives.training.strategy import gains_from_threads
 from objectives.training.trainer import Trainer, make_trainer
+from storage import tables, trials
 from study.config.settings import Settings
 from study.planning.plan import Plan
 from study.planning.task import checked_task
@@ -54,16 +57,14 @@ class Objective:
                     trainer.train_epoch()
                     trainer.record_epoch()
                 if (value := run.metric_curve[-1]) is not None:
-                    trial.report(value, run.epoch)
+                    _report(trial, value, run.epoch)
                 pruned = not run.finished and trial.should_prune()
         finally:
             trainer.release(run)
         featured = {name: hyperparameters[name] for name in self.optimizer.featured}
         given = TrialRecord(hyperparameters=hyperparameters, seed=seed, **featured)
-        for key, attribute in (given.attributes() | record_of(run).attributes()).items():
-            trial.set_user_attr(key, attribute)
-        for key, attribute in record_of(run).system_attributes().items():
-            trial.storage.set_trial_system_attr(trial._trial_id, key, attribute)
+        ended = record_of(run)
+        _set_attributes(trial, given.attributes() | ended.attributes(), ended.system_attributes())
         if pruned:
             raise optuna.TrialPruned
         return run.value
@@ -105,6 +106,34 @@ class Objective:
 
 def _unpickled(settings: bytes) -> Objective:
     return Objective(cloudpickle.loads(settings))
+
+
+def _engine_of(trial: optuna.Trial) -> sa.Engine | None:
+    """Of a database that we can write to. Optuna's own calls take longer than a small trial's training."""
+    backend = getattr(getattr(trial, "storage", None), "_backend", None)
+    is_known = type(backend) is RDBStorage and backend.engine.dialect.name in ("sqlite", "postgresql")
+    return backend.engine if is_known and backend else None
+
+
+def _report(trial: optuna.Trial, value: float, epoch: int) -> None:
+    if (engine := _engine_of(trial)) is None or len(trial.study.directions) > 1:
+        return trial.report(value, epoch)
+    with engine.begin() as connection:
+        trials.report(connection, {trial._trial_id: {epoch: value}})
+    trial._cached_frozen_trial.intermediate_values.setdefault(epoch, value)
+
+
+def _set_attributes(trial: optuna.Trial, shown: dict[str, Any], long: dict[str, Any]) -> None:
+    if engine := _engine_of(trial):
+        with engine.begin() as connection:
+            trials.set_attrs(connection, tables.trial_attrs, {trial._trial_id: shown})
+            trials.set_attrs(connection, tables.system_attrs, {trial._trial_id: long})
+        trial._cached_frozen_trial.user_attrs.update(shown)
+        return
+    for key, value in shown.items():
+        trial.set_user_attr(key, value)
+    for key, value in long.items() if isinstance(trial, optuna.Trial) else ():  # a FixedTrial has no storage
+        trial.storage.set_trial_system_attr(trial._trial_id, key, value)
 
 
 def _suggest(trial: optuna.Trial, name: str, axis: Range | NamedSets | Choices) -> Any:

@@ -14,13 +14,14 @@ from tests.launches import load
 SMALL = {"epochs": 3, "batch_size": 256, "compile": "off"}
 
 
-@pytest.mark.parametrize("n_jobs", [1, 3])
-def test_it_repeats_a_launchs_trials_with_their_attributes(command, sqlite_url, n_jobs):
+@pytest.mark.parametrize(("n_jobs", "stored"), [(1, False), (3, False), (1, True)])
+def test_it_repeats_a_launchs_trials_with_their_attributes(command, sqlite_url, n_jobs, stored):
     flags = ("--epochs", 3, "--batch-size", 256, "--compile", "off", "--pack", 1, "--pruner", "none")
     command(
         "launch", "--name", "a", "--optimizer", "sgd-sa", "--model", "tests.user_code:Plain", "--n-trials", 6, *flags
     )
-    launched, mine = load(sqlite_url, "a-sgd-sa").trials, optuna.create_study(pruner=optuna.pruners.NopPruner())
+    launched = load(sqlite_url, "a-sgd-sa").trials
+    mine = optuna.create_study(storage=sqlite_url if stored else None, pruner=optuna.pruners.NopPruner())
     for trial in launched:
         mine.enqueue_trial(trial.params)
     objective = pickle.loads(pickle.dumps(study.objective("sgd-sa", model=lambda: user_code.Plain(), **SMALL)))
@@ -33,8 +34,9 @@ def test_it_repeats_a_launchs_trials_with_their_attributes(command, sqlite_url, 
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_a_pruned_trial_stops_training():
-    mine = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=0))
+def test_a_pruned_trial_stops_training(url):
+    storage = url.replace("postgres://", "postgresql+psycopg://")
+    mine = optuna.create_study(storage=storage, pruner=optuna.pruners.ThresholdPruner(upper=0))
     mine.optimize(study.objective("adamw", **SMALL), n_trials=2)
     assert [(trial.state.name, len(curves_of(trial)["val_loss"])) for trial in mine.trials] == [("PRUNED", 1)] * 2
 
