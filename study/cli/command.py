@@ -30,6 +30,7 @@ def run_command(
 
 
 def exit_after(action: Callable[[], None]) -> NoReturn:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a batch job's locale may lack ± or a name's accents

@@ -23,7 +23,6 @@ class Competitor:
     reruns: OurStudy
     finalists: dict[str, dict[str, Any]]  # hyperparameters, by where they came from
     untuned: dict[str, Any]
-    search_best: float
     survey: list[float]
     trials: int  # that its finalists were found among
     seen: dict[str, float]  # what the search saw of each finalist
@@ -62,7 +61,7 @@ def find_finalists(database: Database, search: OurStudy, reruns: OurStudy, top: 
     seen = {f"trial {trial.number}": value for value, trial in complete[:top]}
     if (stored := search.record.recommendation) and stored.expected and stored.hyperparameters == recommended:
         seen["recommended"] = stored.expected.value
-    return Competitor(reruns, distinct, _untuned(search), complete[0][0], survey, count(history), seen)
+    return Competitor(reruns, distinct, _untuned(search), survey, count(history), seen)
 
 
 def final_setting(database: Database, search: OurStudy) -> tuple[str, dict[str, Any]]:
@@ -123,7 +122,6 @@ def choose(database: Database, competitor: Competitor, repeats: int, untuned: bo
         origin=origin,
         tuned=competitor.finalists[origin],
         untuned=competitor.untuned if untuned else None,
-        search_best=competitor.search_best,
         survey=competitor.survey,
         search_value=competitor.seen.get(origin),
     )

@@ -157,7 +157,6 @@ class Choice(Record):
     origin: str
     tuned: dict[str, Any]
     untuned: dict[str, Any] | None
-    search_best: float
     survey: list[float]
     search_value: float | None = None  # what the search saw of the chosen setting
 

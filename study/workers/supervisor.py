@@ -227,7 +227,8 @@ class _Supervisor:
         (study, number), silence = child.watch.trial, child.watch.silence
         if silence > max(NOTABLE_SILENCE, 3 * self.epoch_seconds.get(study, 0)):
             duration = timedelta(seconds=round(silence))
-            return f"trial {number} of {self._study(study).name} has reported nothing for {duration}"
+            trial = "the pack of trial" if child.watch.vitals.width > 1 else "trial"
+            return f"{trial} {number} of {self._study(study).name} has reported nothing for {duration}"
         return child.activity
 
     def _publishing(self) -> list[BaseProcess]:
