@@ -11,15 +11,16 @@ from storage.history import read_attrs
 from storage.studies import StoredStudy
 from storage.trials import UNFINISHED, set_attrs
 
-# One death is most likely the machine's. After the second the trial runs alone, so the third can only be its own.
-SUSPECT, GUILTY = 2, 3
+# One death is most likely the machine's. After the second the trial runs alone, and it gets two chances then,
+# since a machine may die under the innocent neighbour of a bad trial too.
+SUSPECT, GUILTY = 2, 4
 _KEY = "sgd_study.deaths"
 
 
 @dataclass(frozen=True)
 class Deaths:
     count: int = 0
-    cause: str = f"its worker died {GUILTY} times, the last with no other trial in hand"
+    cause: str = f"its worker died {GUILTY} times, at last with no other trial in hand"
 
 
 def read(connection: sa.Connection, ids: Collection[int]) -> dict[int, Deaths]:

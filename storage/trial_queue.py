@@ -113,7 +113,7 @@ class TrialQueue(Generic[R]):
             if holders.get(trial.number, self.worker.worker) != self.worker.worker:
                 died[trial.id] = replace(died[trial.id], count=died[trial.id].count + 1)
         guilty = [trial for trial in orphans if died[trial.id].count >= deaths.GUILTY]
-        suspects = [trial for trial in orphans if died[trial.id].count == deaths.SUSPECT]
+        suspects = [trial for trial in orphans if deaths.SUSPECT <= died[trial.id].count < deaths.GUILTY]
         taken = [trial for trial in orphans if died[trial.id].count < deaths.SUSPECT][:wanted]
         if suspects and not has_others:
             taken, self._alone = suspects[:1], suspects[0].number

@@ -32,8 +32,8 @@ from study.workers.worker import BUSY, FATAL, FINISHED, run_worker
 
 POLL_SECONDS = 1.0
 PUBLISH_SECONDS = 30.0
-# Crashes with no progress between them that end the launch. One bad trial takes three.
-CRASHES, CRASHES_FOR_EACH_WORKER = 6, 4
+# Crashes with no progress between them that end the launch. One bad trial takes four.
+CRASHES, CRASHES_FOR_EACH_WORKER = 8, 4
 NOTABLE_SILENCE = 10  # seconds, and more than three epochs
 
 

@@ -30,8 +30,8 @@ def test_a_trial_that_crashes_fails_is_named_and_is_replaced_and_its_neighbours_
     poison("crash", 0, 0, 5)
     out = command("launch", "--storage", url, *FLAGS, "--n-trials", 8, "--pack", pack).out
     assert states(url, NAME) == ["COMPLETE"] * 5 + ["FAIL"] + ["COMPLETE"] * 3 and not leftovers(url)
-    assert ("packs of 4" in out) == (pack == 4) and out.count("signal 11") == 3
-    assert "Trial 5 (lr=" in out and "its worker died 3 times" in out
+    assert ("packs of 4" in out) == (pack == 4) and out.count("signal 11") == 4
+    assert "Trial 5 (lr=" in out and "its worker died 4 times" in out
 
 
 @pytest.mark.parametrize("pack", [1, 4])

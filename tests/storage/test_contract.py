@@ -210,3 +210,10 @@ def test_stock_ask_cannot_take_a_trial_that_is_adopted_while_it_looks(url, datab
             adopted.extend(queue.exchange(Results(), (), 1, source).adopted)
 
     assert stock.ask().number == 1 and [trial.number for trial in adopted] == [0]
+
+
+def test_a_suspect_runs_alone_and_outlives_one_more_death(url, database, study):
+    source = search(3)
+    claims = [new_queue(database, study, seconds=-1).exchange(Results(), (), 2, source) for _ in range(5)]
+    assert [[trial.number for trial in claim.adopted] for claim in claims] == [[], [0, 1], [0], [0], [1]]
+    assert not any(claim.new for claim in claims[1:]) and states(url, "ours") == ["FAIL", "RUNNING"]
