@@ -43,7 +43,7 @@ def _as_tensors(inputs: Any) -> Any:
         return {key: _as_tensors(value) for key, value in inputs.items()}
     if is_structured(inputs):
         return tuple(map(_as_tensors, inputs))
-    return torch.as_tensor(as_array(inputs) if isinstance(inputs, Image.Image) else inputs)
+    return torch.as_tensor(as_array(inputs).copy() if isinstance(inputs, Image.Image) else inputs)
 
 
 class Streamed:

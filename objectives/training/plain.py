@@ -25,6 +25,7 @@ from objectives.training.scoring import main_output
 from objectives.training.snapshot import restore_model, restore_optimizer, take_snapshot, whole_state
 from objectives.training.task import Task
 
+_UNSUMMED = 16  # steps' figures. Each small tensor that stays splits a free block that a batch could have used
 STATISTICS_BATCHES = 50  # as Schedule-Free's authors advise
 
 
@@ -93,12 +94,13 @@ class PlainTrainer:
 
         now.model.train()
         set_mode(now.optimizer, "train")
-        figures, events = [], []
+        figures: list[Sequence[Tensor]] = []
+        events = []
         steps = zip(batches(len(rows)), draws.uniform.tolist(), draws.key.tolist(), strict=True)
         for step, ((x, y), uniform, key) in enumerate(steps):
             seed_generators(key)
             first, happened = self._step(now, x, y, uniform)
-            figures.append(first)
+            figures = [*figures, first] if len(figures) < _UNSUMMED else [_summed([*figures, first])]
             events.append(happened)
             if step in shares:
                 current = _averaged(now.model)
@@ -107,7 +109,7 @@ class PlainTrainer:
             with torch.no_grad():  # its statistics are of the other weights
                 for x, _ in batches(STATISTICS_BATCHES):
                     self.runner.call(now.model, x)
-        loss, correct, labelled = (torch.stack(column).double().sum().item() for column in zip(*figures, strict=True))
+        loss, correct, labelled = (total.item() for total in _summed(figures))
         group = now.optimizer.param_groups[0]
         scalars = {name: group[key] for name, key in rule.in_group.items()}
         _swap(now.model, now.average)
@@ -158,6 +160,10 @@ class PlainTrainer:
         model.eval()
         with seeded(0):
             return self.runner.score(model, loss, split, self.task.batch_size, self.task.metric_source).tolist()
+
+
+def _summed(rows: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+    return [torch.stack(column).double().sum() for column in zip(*rows, strict=True)]
 
 
 def _averaged(model: nn.Module) -> dict[str, Tensor]:
