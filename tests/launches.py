@@ -18,12 +18,14 @@ from storage.urls import parse_url
 
 ROOT = Path(__file__).parent.parent
 USER_CODE = Path(__file__).parent / "user_code.py"
+SET_BY_TORCH = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")  # in this process, once any test has compiled
 
 
 class Launch:
     def __init__(self, url, words, log, environment=None, module="study.launch", **options):
         self.url, self.log = url, log
-        environment = os.environ | {"STUDY_STORAGE": url, "PYTHONPATH": str(ROOT)} | (environment or {})
+        inherited = {name: value for name, value in os.environ.items() if name not in SET_BY_TORCH}
+        environment = inherited | {"STUDY_STORAGE": url, "PYTHONPATH": str(ROOT)} | (environment or {})
         command = [sys.executable, "-m", module, *map(str, words)]
         with log.open("w") as file:
             self.process = subprocess.Popen(

@@ -82,11 +82,11 @@ def foresee_searches(database: Database, plan: Plan) -> list[tuple[str, Search, 
         record, finished = plan.record(optimizer, space), 0
         if study := stored.get(name):
             check_definition(name, study.definition, record.definition)
-            check_space(name, study.space, space, settings.widen)
             with database.reading() as connection:
                 finished = read_progress(connection, study).finished
-        survey = survey_of(settings, next_budget(settings, study.record.budget if study else Budget()))
-        found.append((name, Search(record, settings.n_trials, survey), max(0, settings.n_trials - finished)))
+            record = study.record
+        _, budget = _go_on(settings, name, record, space)
+        found.append((name, _search(settings, record, budget), max(0, settings.n_trials - finished)))
     return found
 
 
@@ -107,8 +107,7 @@ def find_or_create(connection: sa.Connection, name: str, record: StudyRecord) ->
 def _open(connection: sa.Connection, plan: Plan, optimizer: str, space: Space) -> OpenStudy:
     settings = plan.settings
     study = find_or_create(connection, f"{settings.study_name}-{optimizer}", plan.record(optimizer, space))
-    space = check_space(study.name, study.space, space, settings.widen)
-    budget = next_budget(settings, study.record.budget, widened=space != study.space)
+    space, budget = _go_on(settings, study.name, study.record, space)
     study = studies.update(connection, study, space=space, budget=budget)
     if study.definition.parameters is None:  # format 1 did not record them, so from here on they are today's
         today = plan.definition(optimizer)
@@ -116,10 +115,17 @@ def _open(connection: sa.Connection, plan: Plan, optimizer: str, space: Space) -
         study = studies.update(connection, study, definition=completed)
     if wishes := settings.enqueue.get(optimizer):
         trials.enqueue(connection, study, wishes)
-    search = Search(
-        study.record, settings.n_trials, survey_of(settings, budget), settings.pruner != "none", settings.sampler
-    )
-    return OpenStudy(study, search, max(0, settings.n_trials - read_progress(connection, study).finished))
+    left = max(0, settings.n_trials - read_progress(connection, study).finished)
+    return OpenStudy(study, _search(settings, study.record, budget), left)
+
+
+def _go_on(settings: Settings, name: str, record: StudyRecord, wanted: Space) -> tuple[Space, Budget]:
+    space = check_space(name, record.space or Space({}), wanted, settings.widen)
+    return space, next_budget(settings, record.budget, widened=space != record.space)
+
+
+def _search(settings: Settings, record: StudyRecord, budget: Budget) -> Search:
+    return Search(record, settings.n_trials, survey_of(settings, budget), settings.pruner != "none", settings.sampler)
 
 
 def survey_of(settings: Settings, budget: Budget) -> int:

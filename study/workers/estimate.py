@@ -2,9 +2,11 @@
 
 import multiprocessing
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from statistics import fmean
+from typing import TypeVar
 
 import psutil
 import torch
@@ -12,7 +14,7 @@ import torch
 from objectives.data import Data
 from objectives.data.splits import sample_of
 from objectives.errors import describe
-from objectives.training.hardware import free_memory, place_data, tune_process, usable_cores
+from objectives.training.hardware import free_memory, usable_cores
 from objectives.training.run import Run
 from objectives.training.setup import Listener, Setup
 from objectives.training.strategy import Strategy, within_memory
@@ -26,6 +28,10 @@ from study.search.sampling import Search
 from study.workers.children import start_child
 from study.workers.errors import LaunchError
 from study.workers.stopping import end_with_parent, kill_family
+from study.workers.worker import prepare_to_train
+
+T = TypeVar("T")
+Ways = list[tuple[Setup, Strategy]]
 
 MOST_STEPS, SECONDS = 100, 1.0  # of an epoch that is timed, and of timing for each optimizer
 # Measured on digits: a trial's storage and its share of the surrogates, and a study's last analysis.
@@ -56,24 +62,31 @@ def estimate(
     scale = (plan.data.train.size // size) / (short.data.train.size // size)
     # Workers slow each other down, so as many are timed together as can really run at once.
     together = placements[: usable_cores() if plan.devices == ["cpu"] else len(plan.devices)]
-    measured, shared_bytes = _measure_together(database, short, [pair[:2] for pair in searches], together)
+    ways = [(search, strategy) for search, strategy, _ in searches]
+    # In processes of their own, since what is done once on a machine takes time and memory that the launch does not.
+    strategies, *_ = _in_workers(database, _settle, short, ways, together)
+    ways = [(search, strategy) for (search, _), strategy in zip(ways, strategies, strict=True)]
+    measured = _in_workers(database, _measure, short, ways, together)
     work = sum(
         left * (TRIAL_SECONDS + scale * fmean(one.epochs[index] for one in measured) * _mean_epochs(search, plan))
         for index, (search, _, left) in enumerate(searches)
     )
     seconds = start_up + fmean(one.setting_up for one in measured) + work / len(together) + ANALYSIS_SECONDS
-    host = shared_bytes + len(placements) * fmean(one.own_bytes for one in measured)
+    host = psutil.Process().memory_info().rss + len(placements) * fmean(one.own_bytes for one in measured)
     return Estimate(seconds, host, max(one.gpu_bytes for one in measured))
 
 
-def _measure_together(
-    database: Database, plan: Plan, searches: list[tuple[Search, Strategy]], placements: list[Placement]
-) -> tuple[list[_Measured], int]:
-    """And the memory that the workers share with the launcher."""
+def _in_workers(
+    database: Database,
+    task: Callable[[Ways, Placement], T],
+    plan: Plan,
+    ways: list[tuple[Search, Strategy]],
+    placements: list[Placement],
+) -> list[T]:
     children = []
     for placement in placements:
         ours, theirs = multiprocessing.Pipe(duplex=False)
-        children.append((start_child(database, _measure, plan, searches, placement, shared=(theirs,)), ours))
+        children.append((start_child(database, _as_a_worker, task, plan, ways, placement, shared=(theirs,)), ours))
         theirs.close()
     try:
         replies = [pipe.recv() for _, pipe in children]
@@ -84,26 +97,44 @@ def _measure_together(
             kill_family(process.pid or 0)
     if failure := next((reply for reply in replies if isinstance(reply, str)), None):
         raise LaunchError(f"the trial run failed: {failure}")
-    return replies, psutil.Process().memory_info().rss
+    return replies
 
 
-def _measure(plan: Plan, searches: list[tuple[Search, Strategy]], placement: Placement, launcher: Connection) -> None:
+def _as_a_worker(
+    task: Callable[[Ways, Placement], object],
+    plan: Plan,
+    ways: list[tuple[Search, Strategy]],
+    placement: Placement,
+    launcher: Connection,
+) -> None:
+    def setup(search: Search) -> Setup:
+        rule = plan.settings.entry_of(search.record.definition.optimizer).rule
+        return Setup(plan.task, data, rule, search.example(), torch.device(placement.device))
+
     end_with_parent()
     try:
-        tune_process(placement.threads)
-        data, device = plan.data, torch.device(placement.device)
-        if on_gpu := device.type == "cuda":
-            torch.cuda.set_device(device)
-            data = place_data(data, device, free_memory(device) // 3)
-        timings = []
-        for search, strategy in searches:
-            rule = plan.settings.entry_of(search.record.definition.optimizer).rule
-            timings.append(_time(Setup(plan.task, data, rule, search.example(), device), strategy))
-        epochs, setting_up, own = zip(*timings, strict=True)
-        gpu_bytes = torch.cuda.max_memory_reserved(device) if on_gpu else 0
-        launcher.send(_Measured(list(epochs), sum(setting_up), max(own), gpu_bytes))
+        data = prepare_to_train(placement, plan.data)
+        launcher.send(task([(setup(search), strategy) for search, strategy in ways], placement))
     except Exception as error:
         launcher.send(describe(error))
+
+
+def _settle(ways: Ways, placement: Placement) -> list[Strategy]:
+    """Chooses the packs, and compiles their steps."""
+    settled = []
+    for setup, strategy in ways:
+        if strategy.open:
+            strategy = fastest(
+                setup, within_memory(strategy, setup.task, free_memory(setup.device) / placement.sharing)
+            )
+        settled.append(make_trainer(setup, strategy, Listener(print))[1])
+    return settled
+
+
+def _measure(ways: Ways, placement: Placement) -> _Measured:
+    epochs, setting_up, own = zip(*(_time(*way) for way in ways), strict=True)
+    gpu_bytes = 0 if placement.device == "cpu" else torch.cuda.max_memory_reserved(placement.device)
+    return _Measured(list(epochs), sum(setting_up), max(own), gpu_bytes)
 
 
 def _shortened(data: Data, batch_size: int) -> Data:
@@ -116,11 +147,8 @@ def _shortened(data: Data, batch_size: int) -> Data:
 
 def _time(setup: Setup, strategy: Strategy) -> tuple[float, float, int]:
     """Seconds for an epoch of one trial, seconds of setting up, and the memory that this process shares with none."""
-    if strategy.open:
-        strategy = fastest(setup, within_memory(strategy, setup.task, free_memory(setup.device)))
-    make_trainer(setup, strategy, Listener(print))  # so that what is done once on a machine is not timed
     began, times = time.perf_counter(), [0.0]
-    trainer, _ = make_trainer(setup, strategy, Listener(lambda _: None))
+    trainer, _ = make_trainer(setup, strategy, Listener(print))
     for seed in range(trainer.width):
         trainer.admit(Run(setup.task, setup.rule, (seed,), dict(setup.example)))
     while len(times) < 3 or sum(times[2:]) < SECONDS:  # the first epoch sets the libraries up

@@ -20,18 +20,17 @@ from objectives.data.splits import fingerprint
 from storage import counts, deaths
 from storage.deaths import Deaths
 from storage.errors import Unavailable
-from study.planning.job import Job, Placement, StudyJob, TrainingJob
+from study.planning.job import Job, Placement, TrainingJob
 from study.records.progress import Progress, read_progress
 from study.records.studies import LaunchedStudy
 from study.workers.children import can_fork, start_child
 from study.workers.errors import LaunchError
-from study.workers.publisher import run_publisher
+from study.workers.publisher import Publishers
 from study.workers.stopping import GRACE_SECONDS, Stop, Stopped, kill_family
 from study.workers.watching import Vitals, Watch
 from study.workers.worker import BUSY, FATAL, FINISHED, run_worker
 
 POLL_SECONDS = 1.0
-PUBLISH_SECONDS = 30.0
 # Crashes with no progress between them that end the launch. One bad trial takes four.
 CRASHES, CRASHES_FOR_EACH_WORKER = 8, 4
 NOTABLE_SILENCE = 10  # seconds, and more than three epochs
@@ -78,8 +77,7 @@ class _Supervisor:
     def __init__(self, job: Job, stop: Stop, display: Display) -> None:
         self.job, self.stop, self.display = job, stop, display
         self.workers: list[_Child] = []
-        self.publishers: dict[int, BaseProcess] = {}
-        self.to_publish = [a for a in job.study_jobs if a.study.is_search]
+        self.publishers = Publishers(job.database, job.study_jobs)
         self.progresses: dict[int, Progress] = {}
         self.epoch_seconds: dict[int, float] = {}  # by study
         self.noticed: set[str] = set()
@@ -90,7 +88,7 @@ class _Supervisor:
         gc.freeze()  # so that forked workers keep sharing the launcher's pages
         for placement in self.job.placements:
             self._start(placement)
-        next_poll, next_figures = 0.0, time.monotonic() + PUBLISH_SECONDS
+        next_poll = 0.0
         while not self.finished:
             wait([handle for child in self.workers for handle in (child.process.sentinel, child.pipe)], 0.2)
             if self.stop.signal:
@@ -100,19 +98,15 @@ class _Supervisor:
             if time.monotonic() >= next_poll or self.finished:
                 next_poll = time.monotonic() + POLL_SECONDS
                 self._poll()
-                self._publish_finished()
-            if time.monotonic() >= next_figures and not self.finished:
-                next_figures = time.monotonic() + 2 * PUBLISH_SECONDS
-                for study_job in self.to_publish:
-                    self._publish(study_job, final=False)
+                self.publishers.follow(self.progresses)
         for child in self.workers:
             child.process.terminate()
-        while (self.to_publish or self._publishing()) and not self.stop.signal:
-            self._publish_finished()
-            wait([process.sentinel for process in self._publishing()], 0.2)
+        while (self.publishers.waiting or self.publishers.running) and not self.stop.signal:
+            self.publishers.finish()
+            wait([process.sentinel for process in self.publishers.running], 0.2)
 
     def end_children(self) -> None:
-        children = [*(child.process for child in self.workers), *self.publishers.values()]
+        children = [*(child.process for child in self.workers), *self.publishers.running]
         for process in children:
             process.terminate()
         deadline = time.monotonic() + GRACE_SECONDS
@@ -230,20 +224,3 @@ class _Supervisor:
             trial = "the pack of trial" if child.watch.vitals.width > 1 else "trial"
             return f"{trial} {number} of {self._study(study).name} has reported nothing for {duration}"
         return child.activity
-
-    def _publishing(self) -> list[BaseProcess]:
-        return [process for process in self.publishers.values() if process.is_alive()]
-
-    def _publish_finished(self) -> None:
-        for study_job in list(self.to_publish):
-            progress = self.progresses.get(study_job.study.id)
-            complete = self.finished or (progress and progress.finished >= study_job.schedule.n_trials)
-            if complete and self._publish(study_job, final=True):
-                self.to_publish.remove(study_job)
-
-    def _publish(self, study_job: StudyJob, final: bool) -> bool:
-        study, database = study_job.study, self.job.database
-        if self.publishers.get(study.id) in self._publishing():
-            return False
-        self.publishers[study.id] = start_child(database, run_publisher, database, study, final)
-        return True

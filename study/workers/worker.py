@@ -66,18 +66,26 @@ def run_worker(job: Job, placement: Placement, name: str, launcher: Connection, 
         os._exit(status)  # an orderly exit of torch takes a second
 
 
-def _make_loops(job: Job, context: Context) -> list[Loop]:
-    placement, device = context.placement, torch.device(context.placement.device)
-    if device.type == "cuda":
+def _use_device(placement: Placement) -> torch.device:
+    if (device := torch.device(placement.device)).type == "cuda":
         torch.cuda.set_device(device)
+    return device
+
+
+def prepare_to_train(placement: Placement, data: Data) -> Data:
+    """Sets this process up, and returns the data where it is to lie."""
+    device = _use_device(placement)
+    tune_process(placement.threads)
+    return place_data(data, device, free_memory(device) // (3 * placement.sharing)) if device.type == "cuda" else data
+
+
+def _make_loops(job: Job, context: Context) -> list[Loop]:
     if isinstance(job, ObjectiveJob):  # which gets torch's usual settings
-        torch.set_num_threads(placement.threads)
+        _use_device(context.placement)
+        torch.set_num_threads(context.placement.threads)
         return [ObjectiveLoop(job, context)]
     assert isinstance(job, TrainingJob)
-    tune_process(placement.threads)
-    data = job.data if isinstance(job.data, Data) else Data.load(job.data)
-    if device.type == "cuda":
-        data = place_data(data, device, free_memory(device) // (3 * placement.sharing))
+    data = prepare_to_train(context.placement, job.data if isinstance(job.data, Data) else Data.load(job.data))
     return [TrialLoop(job, study_job, context, data) for study_job in job.study_jobs]
 
 
