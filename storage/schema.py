@@ -74,7 +74,7 @@ def _alone(database: Database) -> Iterator[None]:
             yield
     except filelock.Timeout:
         raise Unavailable(f"{database} is busy") from None
-    # Whoever gets the lock from now on finds nothing to do. Earlier formats left one for each study.
+    # Whoever gets the lock from now on finds nothing to do. A database of format 1 has one for each study.
     for lock in path.parent.glob(f".{glob.escape(path.name)}.*.lock"):
         lock.unlink(missing_ok=True)
 

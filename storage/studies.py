@@ -100,7 +100,7 @@ def tidy(connection: sa.Connection, ours: Sequence[StoredStudy]) -> None:
     seen = set()
     for study in ours:
         if study.uid in seen:
-            set_attrs(connection, study, {"uid": uuid.uuid4().hex})
+            _copy_blobs(connection, study, claim(connection, study, {}))
             running = (t.trials.c.study_id == study.id) & (t.trials.c.state == "RUNNING")
             connection.execute(sa.update(t.trials).where(running), {"state": "WAITING"})
         seen.add(study.uid)
@@ -114,6 +114,14 @@ def tidy(connection: sa.Connection, ours: Sequence[StoredStudy]) -> None:
             connection.execute(sa.delete(table).where(table.c.study_id.not_in(sa.select(t.studies.c.study_id))))
         for table in t.OF_A_TRIAL:
             connection.execute(sa.delete(table).where(table.c.trial_id.not_in(sa.select(t.trials.c.trial_id))))
+
+
+def _copy_blobs(connection: sa.Connection, original: StoredStudy, copy: StoredStudy) -> None:
+    """Of the trials that the copy has."""
+    c, numbers = t.blobs.c, sa.select(t.trials.c.number).where(t.trials.c.study_id == copy.id)
+    columns = [sa.literal(copy.uid) if column is c.study else column for column in c]
+    rows = sa.select(*columns).where(c.study == original.uid, c.number.in_(numbers))
+    connection.execute(sa.insert(t.blobs).from_select(list(c), rows))
 
 
 def reread(connection: sa.Connection, study: StoredStudy) -> StoredStudy:

@@ -1,4 +1,4 @@
-"""Writes many trials at once, under the study's lock."""
+"""Trials as we hold them, and the writing of many at once."""
 
 import json
 import math

@@ -9,7 +9,7 @@ from sqlalchemy.exc import ArgumentError
 from storage.errors import BadStorage
 
 _EXAMPLES = "sqlite:///study.db or postgresql://user:password@host/database"
-_SECRETS = ("password", "sslpassword")
+_SECRETS = ("password", "sslpassword", "passwd", "pwd")
 
 
 def parse_url(text: str) -> URL:
@@ -53,5 +53,5 @@ def _secret_keys(url: URL) -> list[str]:
 
 def masked(text: str) -> str:
     """With no password of any URL in it, even of one that was given in the wrong place or taken for a path."""
-    text = re.sub(r"(\w:/+[^\s/:]*:)\S*@", r"\1***@", text)
-    return re.sub(r"(?i)([?&](?:ssl)?password=)[^\s&]+", r"\1***", text)
+    text = re.sub(r"(\w:/+[^\s/:]*:)(?:\S*|[^\n/@]*)@", r"\1***@", text)
+    return re.sub(rf"(?i)([?&](?:{'|'.join(_SECRETS)})=)[^\s&]+", r"\1***", text)

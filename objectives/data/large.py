@@ -13,7 +13,7 @@ from objectives.data.labels import IGNORED
 from objectives.data.preparing import moments, split_parts
 from objectives.data.splits import Data, Examples, fingerprint, sample_of
 from objectives.data.streamed import Streamed, as_pair
-from objectives.data.targets import as_labels, is_one_hot, is_regression
+from objectives.data.targets import CLASSIFICATION, as_labels, is_one_hot, is_regression
 from objectives.errors import TaskError
 from objectives.randomness import seeded
 
@@ -28,7 +28,9 @@ def stream(
     first = np.asarray(Streamed(lambda: examples, np.arange(len(examples)), torch.as_tensor).take(_spread(examples))[1])
     one_each = (first := as_labels(first, f"{origin}: the labels")).ndim == 1
     labels = {name: _labels(dataset, one_each) for name, dataset in datasets.items() if test or name != "test"}
-    regression = is_regression(labels["train"] if one_each else first, task, origin)
+    regression = is_regression(
+        labels["train"] if one_each else first, task or (CLASSIFICATION if names else None), origin
+    )
     if not regression and is_one_hot(first):
         raise TaskError(f"{origin}: give each label as a class id, not as a one-hot row")
     highest = max(int(y.max()) for name, y in labels.items() if name != "test")

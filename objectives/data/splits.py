@@ -31,7 +31,7 @@ Labelled = tuple[np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class Examples:
-    """What a reader found. Images are N × C × H × W; labels are integers or strings."""
+    """What a reader found. Images are N × C × H × W; labels are numbers or strings."""
 
     origin: str
     parts: dict[str, Labelled]  # by the keys of SPLIT_NAMES; only "train" is required
@@ -39,7 +39,7 @@ class Examples:
     class_names: Sequence[str] | None = None
     normalise: bool = True
     features: Sequence[dict[str, Any]] = ()  # how each input was made from a table's columns
-    left_out: Sequence[str] = ()  # columns that give none
+    left_out: Sequence[str] = ()  # a table's unused columns and rows, in words
     thin: float = THIN  # see `is_regression`
 
 
@@ -93,7 +93,7 @@ class Data:
     std: Tensor | None
     class_names: list[str]  # of each score
     n_classes: int  # that occur in training; or, in a regression, the numbers to predict for each example
-    has_ignored: bool  # whether any training example has no class
+    has_ignored: bool  # whether a training example may have no class
     fingerprint: str  # of the training and validation splits
     regression: bool = False
     target_scale: tuple[list[float], list[float]] | None = None  # the mean and deviation taken out of the targets

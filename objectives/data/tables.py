@@ -42,7 +42,8 @@ def read_table(path: Path, target: str | None) -> Examples:
     target = target if target in table else next((n for n in table if str(n).casefold() == target.casefold()), target)
     if target not in table:
         raise _no_such_column(path, target, list(map(str, table)))
-    table = table[table[target].notna()]
+    unlabelled = table[target].isna()
+    table = table[~unlabelled]
     inputs = {name: table[name] for name in table if name != target}
     features = [feature for name, column in inputs.items() for feature in _features(str(name), column)]
     if not features:
@@ -51,7 +52,10 @@ def read_table(path: Path, target: str | None) -> Examples:
     x = np.column_stack([_values(table[feature["column"]], feature) for feature in features])
     y = table[target].to_numpy(float if _is_numeric(table[target]) else str)
     parts = {"train": (x, as_labels(y, f"{path}: {target}"))}
-    left_out = [str(name) for name in inputs if not any(feature["column"] == str(name) for feature in features)]
+    unused = [str(name) for name in inputs if not any(feature["column"] == str(name) for feature in features)]
+    left_out = [f"columns that are empty, or text that never repeats: {', '.join(unused):.200}"] if unused else []
+    if unlabelled.any():
+        left_out.append(f"rows with no {target}: {unlabelled.sum():,}")
     # A column of whole numbers is an amount far more often than an array of them is.
     return Examples(str(path), parts, has_test=False, features=features, left_out=left_out, thin=math.inf)
 
@@ -77,10 +81,14 @@ def _read_text(path: Path, target: str) -> pd.DataFrame:
     table = pd.read_csv(path, sep=separator, skiprows=number, **options)
     # A column with no name is an index, or a spreadsheet's margin.
     cells = {name: table[place].iloc[1:].str.strip() for place, name in enumerate(names) if name}
-    return _with_numbers(path, pd.DataFrame({name: c.mask(c.str.lower().isin(_MISSING)) for name, c in cells.items()}))
+    table = pd.DataFrame({name: column.mask(column.str.lower().isin(_MISSING)) for name, column in cells.items()})
+    table = _with_numbers(path, table, separator)
+    for name in (name for name in table if name.casefold() == target.casefold() and not _is_numeric(table[name])):
+        table[name] = table[name].mask(cells[name] == "-", "-")  # among classes, it is the opposite of +
+    return table.dropna(how="all")
 
 
-def _with_numbers(path: Path, table: pd.DataFrame) -> pd.DataFrame:
+def _with_numbers(path: Path, table: pd.DataFrame, separator: str) -> pd.DataFrame:
     marks, typed = {}, {}
     for name in table:
         typed[name] = table[name].str.replace("−", "-").str.replace(_SPACED_THOUSANDS, "", regex=True)
@@ -93,12 +101,25 @@ def _with_numbers(path: Path, table: pd.DataFrame) -> pd.DataFrame:
             raise TaskError(f"{path}: the column {name} holds numbers, but also {slip!r:.40}. Mend or empty that cell.")
     certain = {possible[0] for possible in marks.values() if len(possible) == 1}
     for name, possible in marks.items():
-        mark = possible[0] if len(possible) == 1 or len(certain) != 1 else next(iter(certain))
-        if len(possible) == 2 and len(certain) != 1 and table[name].str.contains(",").any():
-            raise TaskError(f"{path}: in {name}, a comma could part thousands or decimals. Save it without thousands.")
+        mark = possible[0] if len(possible) == 1 else _decimal_mark(path, table[name], certain, separator)
         plain = typed[name].str.replace("," if mark == "." else ".", "").str.replace(",", ".")
         table[name] = plain.astype(float)
     return table
+
+
+def _decimal_mark(path: Path, column: pd.Series, certain: set[str], separator: str) -> str:
+    """Of a column that reads both ways, as 1.100 does. `certain` are the marks of the columns that do not."""
+    has_commas, has_points = (column.str.contains(mark, regex=False).any() for mark in ",.")
+    if certain == {"."} or not (has_commas or (has_points and "," in certain)):
+        return "."
+    # Where commas part the cells, one odd column is too little to make 1.100 a thousand and a hundred.
+    if certain == {","} and not (has_points and separator == ","):
+        return ","
+    found = "comma" if has_commas else "point"
+    raise TaskError(
+        f"{path}: in {column.name}, a {found} could part thousands or decimals. "
+        "Save the table with one decimal mark, and none for thousands."
+    )
 
 
 def _no_such_column(path: Path, target: str, names: list[str]) -> TaskError:

@@ -99,6 +99,10 @@ class Optimizer:
         """What the rule is started with, given the values of the tuned parameters."""
         return self.arguments(space.values(params))
 
+    def example(self, space: Space) -> dict[str, Any]:
+        """The hyperparameters at the middle of a space."""
+        return self.hyperparameters(space, space.at([0.5] * len(space.tuned)))
+
 
 def milestones(epochs: int) -> tuple[int, int]:
     """The epochs after which the baselines multiply their rate by `decay`: 30 and 70 of 100."""

@@ -131,8 +131,16 @@ class ModelRunner:
         )
         figures = [total_loss / labelled, correct / labelled]
         if metric:
-            figures.append(total_loss.new_tensor(measure(metric, torch.cat(outputs), torch.cat(labels))))
+            figures.append(total_loss.new_tensor(self.measure(metric, torch.cat(outputs), torch.cat(labels))))
         return torch.stack(figures)
+
+    def measure(self, metric: Source, outputs: Tensor, y: Tensor) -> float:
+        """On the host, where scikit-learn's functions work, and in the targets' own units."""
+        outputs, y = outputs.detach().cpu(), y.cpu()
+        if self.data.target_scale:
+            mean, std = (y.new_tensor(values) for values in self.data.target_scale)
+            outputs, y = ((t.reshape(len(t), -1) * std + mean).reshape(t.shape) for t in (outputs, y))
+        return float(resolve(metric)(outputs, y)) if outputs.isfinite().all() else math.nan
 
     def _sums(self, output: Any, y: Tensor, loss: Loss) -> Tensor:
         correct, labelled = self.scoring.count_correct(self.logits(output), y)
@@ -142,11 +150,6 @@ class ModelRunner:
 
 def _first(count: int, tensor: Tensor) -> Tensor:
     return tensor[:count] if tensor.ndim else tensor
-
-
-def measure(metric: Source, outputs: Tensor, y: Tensor) -> float:
-    """On the host, where scikit-learn's functions work. NaN for outputs that are not finite, which those refuse."""
-    return float(resolve(metric)(outputs.detach().cpu(), y.cpu())) if outputs.isfinite().all() else math.nan
 
 
 def is_double(model: nn.Module) -> bool:

@@ -11,7 +11,7 @@ from objectives.data.splits import sample_of
 from objectives.data.streamed import each_tensor
 from objectives.errors import TaskError, describe
 from objectives.factories import Source
-from objectives.training.runner import Loss, ModelRunner, measure
+from objectives.training.runner import Loss, ModelRunner
 from objectives.training.scoring import Layout
 
 _GUESSED = 64  # examples, where a whole split would be too many
@@ -35,7 +35,7 @@ def guessed_metric(metric: Source, runner: ModelRunner, guesses: Tensor, y: Tens
     noise = torch.randn(guesses.shape, generator=torch.Generator().manual_seed(0)).to(runner.dtype)
     wanted = f"{running} must return one finite number for all the (outputs, targets) of a split"
     try:
-        guess = measure(metric, guesses + 1e-3 * noise, y)
+        guess = runner.measure(metric, guesses + 1e-3 * noise, y)
     except Exception as error:
         raise TaskError(f"{wanted}, but gave {describe(error)}") from error
     if not math.isfinite(guess):

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from objectives.spaces import is_of_the_task
 from study.analysis.advice import Advice
 from study.analysis.axes import number
 from study.analysis.indices import Index, Sensitivity
@@ -64,20 +65,26 @@ def _best(model: Model, indices: Sensitivity, advice: Advice | None) -> Iterator
 
 
 def _edges(sample: Sample, advice: Advice | None) -> Iterator[str]:
-    widen = (
-        "Widen the range in the configuration's [space] table, and launch again with --widen and a larger --n-trials."
-        if sample.record
-        else "Widen the range if it can be widened, and run more trials."
-    )
     for one in advice.safety.slices.values() if advice else ():
         if one.edge:
             axis, high = one.curve.axis, one.edge == "high"
             side = "upper" if high != axis.complement else "lower"
             at_zero = axis.complement and high and axis.value(1.0) >= 1
+            widen = _how_to_widen(sample, axis.name)
             yield (
                 f"The best {axis.label} is at the {side} edge of its range ({axis.text(float(high))})"
                 + (", which is as low as it goes." if at_zero else f", so better values may lie beyond it. {widen}")
             )
+
+
+def _how_to_widen(sample: Sample, name: str) -> str:
+    if not sample.record:
+        return "Widen the range if it can be widened, and run more trials."
+    if is_of_the_task(name):  # a study's definition holds the task at the middle of these ranges
+        return "Widen the range in the configuration, and launch under another --name."
+    return (
+        "Widen the range in the configuration's [space] table, and launch again with --widen and a larger --n-trials."
+    )
 
 
 def _importance(model: Model, indices: Sensitivity) -> Iterator[str]:

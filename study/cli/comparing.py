@@ -33,11 +33,11 @@ from study.workers.errors import LaunchError
 
 def compare(settings: Settings) -> None:
     # Under --json, the verdict alone goes to the standard output.
-    with time_limit(settings):
-        with redirect_stdout(sys.stderr) if settings.as_json else nullcontext():
-            verdict = _compare(connect(settings), settings)
-        if settings.as_json:
-            say(json.dumps(verdict_json(verdict), indent=2))
+    verdict = None
+    with redirect_stdout(sys.stderr) if settings.as_json else nullcontext(), time_limit(settings):
+        verdict = _compare(connect(settings), settings)
+    if verdict and settings.as_json:
+        say(json.dumps(verdict_json(verdict), indent=2))
 
 
 def _tune(database: Database, given: Settings) -> tuple[Plan, list[OpenStudy], list[Competitor]]:

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from storage import counts, leases, schema, whole_studies
 from storage.database import Database
+from storage.errors import Unavailable
 from storage.studies import LOCK, StoredStudy, tidy
 from storage.urls import parse_url
 from study.cli.terminal import say
@@ -26,11 +27,13 @@ def copy(settings: Settings) -> None:
     schema.create(target)
     with source.reading() as reading, target.writing(lock=LOCK) as writing:
         tidy(writing, launched(there := read_studies(writing)))
-        for study in found:
+        for place, study in enumerate(found):
             for other in there:
                 if other.name == study.name or (isinstance(study, LaunchedStudy) and other.uid == study.uid):
                     raise InputError(f"{target} already holds {other.name}. Delete it there, or copy another --name.")
-            whole_studies.copy(reading, writing, study, with_blobs)
+            is_twin = any(study.uid == other.uid for other in found[:place])  # as Optuna's copy_study leaves it
+            whole_studies.copy(reading, writing, study, with_blobs and not is_twin)
+        tidy(writing, launched(read_studies(writing)))
         listing = _listing(reading, found)
     target.flush()
     target.close()
@@ -62,9 +65,12 @@ def delete(settings: Settings) -> None:
             whole_studies.delete(connection, study)
         if has_ours:
             tidy(connection, [])
-    database.compact()
+    try:
+        database.compact()
+        say("Deleted.")
+    except Unavailable:
+        say("Deleted. The database is too busy to shrink, so new trials will use the space.")
     database.close()
-    say("Deleted.")
 
 
 def _refuse_while_live(database: Database, connection: sa.Connection, found: list[StoredStudy]) -> None:

@@ -127,8 +127,7 @@ def _describe_task(plan: Plan) -> list[str]:
         lines.append(
             "         digits is small and needs no download; for a larger data set, add --dataset fashion-mnist"
         )
-    if data.left_out:
-        lines.append(f"         left out, as empty or as text that never repeats: {', '.join(data.left_out):.200}")
+    lines += (f"         left out are {part}" for part in data.left_out)
     if task.traits.strays:
         lines.append(
             "         it uses weights that are not among its parameters: as in a plain loop, they do not train"

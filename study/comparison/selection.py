@@ -20,6 +20,7 @@ from study.search.reruns import results_of
 
 @dataclass(frozen=True)
 class Competitor:
+    search: str  # its uid
     reruns: OurStudy
     finalists: dict[str, dict[str, Any]]  # hyperparameters, by where they came from
     untuned: dict[str, Any]
@@ -61,7 +62,7 @@ def find_finalists(database: Database, search: OurStudy, reruns: OurStudy, top: 
     seen = {f"trial {trial.number}": value for value, trial in complete[:top]}
     if (stored := search.record.recommendation) and stored.expected and stored.hyperparameters == recommended:
         seen["recommended"] = stored.expected.value
-    return Competitor(reruns, distinct, _untuned(search), survey, count(history), seen)
+    return Competitor(search.uid, reruns, distinct, _untuned(search), survey, count(history), seen)
 
 
 def final_setting(database: Database, search: OurStudy) -> tuple[str, dict[str, Any]]:
@@ -73,11 +74,17 @@ def final_setting(database: Database, search: OurStudy) -> tuple[str, dict[str, 
     stored = search.record.recommendation
     if stored and stored.expected and stored.trials == progress.finished:
         return "recommended", stored.hyperparameters
-    if params := analyse(snapshot(database, search)).recommended if search.space.tuned else None:
-        return "recommended", search.record.optimizer.hyperparameters(search.space, params)
+    if recommended := _analysed(database, search):
+        return "recommended", recommended
     if progress.best is None or progress.best.capped:
         raise InputError(f"{search.name} has no trial that beat guessing, so there is no setting to retrain")
     return f"from trial {progress.best.number}, the best of too few for advice", progress.best.hyperparameters
+
+
+def _analysed(database: Database, search: OurStudy) -> dict[str, Any] | None:
+    """The hyperparameters that a new analysis recommends."""
+    params = analyse(snapshot(database, search)).recommended if search.space.tuned else None
+    return search.record.optimizer.hyperparameters(search.space, params) if params else None
 
 
 def _untuned(search: OurStudy) -> dict[str, Any]:
@@ -95,9 +102,7 @@ def _recommended(
     """Stored, so that another machine's rounding cannot make it a new setting to train."""
     finalist = reruns.record.recommended
     if finalist is None or finalist.basis != basis:
-        params = analyse(snapshot(database, search)).recommended if search.space.tuned else None
-        hyperparameters = params and search.record.optimizer.hyperparameters(search.space, params)
-        finalist = Finalist(basis=basis, hyperparameters=hyperparameters)
+        finalist = Finalist(basis=basis, hyperparameters=_analysed(database, search))
         with database.writing(lock=reruns.uid) as connection:
             studies.update(connection, reruns, recommended=finalist)
     return finalist.hyperparameters
@@ -124,4 +129,5 @@ def choose(database: Database, competitor: Competitor, repeats: int, untuned: bo
         untuned=competitor.untuned if untuned else None,
         survey=competitor.survey,
         search_value=competitor.seen.get(origin),
+        search=competitor.search,
     )

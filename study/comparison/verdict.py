@@ -49,6 +49,7 @@ class Verdict:
     comparison: Comparison
     entries: list[Entry]
     trials_now: int  # the most that one of its searches has
+    replaced: bool = False  # a search was deleted and made again
 
     @property
     def metric(self) -> Metric:
@@ -73,7 +74,7 @@ class Verdict:
 
     @property
     def is_stale(self) -> bool:
-        return self.trials_now > self.comparison.budget
+        return self.replaced or self.trials_now > self.comparison.budget
 
     @property
     def comparisons(self) -> int:
@@ -122,12 +123,12 @@ def store_verdict(database: Database, holder: OurStudy, comparison: Comparison) 
 
 
 def compared_setting(connection: sa.Connection, search: OurStudy) -> dict[str, Any] | None:
-    """What the last comparison chose for this search, unless the search has grown since."""
+    """What the last comparison chose for this search, unless the search has grown or been made again since."""
     for study in ours(read_studies(connection), search.short_name):
         comparison = study.record.comparison
         if comparison and comparison.budget >= search.record.budget.n_trials:
             choice = comparison.choices.get(search.definition.optimizer)
-            return choice.tuned if choice else None
+            return choice.tuned if choice and choice.is_from(search) else None
     return None
 
 
@@ -149,6 +150,7 @@ def read_verdict(connection: sa.Connection, name: str) -> Verdict | None:
     if any(len(entry.runs) < comparison.seeds for entry in entries):
         return None
     entries.sort(key=lambda entry: not entry.tuned)
-    searches = (s for s in siblings.values() if s.is_search and s.definition.optimizer in comparison.choices)
+    searches = [s for s in siblings.values() if s.is_search and s.definition.optimizer in comparison.choices]
     trials_now = max((read_progress(connection, search).finished for search in searches), default=0)
-    return Verdict(name, holder.definition, comparison, entries, trials_now)
+    replaced = not all(comparison.choices[search.definition.optimizer].is_from(search) for search in searches)
+    return Verdict(name, holder.definition, comparison, entries, trials_now, replaced)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from study.config.errors import InputError
-from study.config.settings import CODE_KEYS, NAMED_DATASETS
+from study.config.settings import CODE_KEYS, NAMED_DATASETS, each_optimizer
 
 MAX_BYTES = 1_000_000
 
@@ -28,15 +28,19 @@ def read_config(path: Path) -> dict[str, Any]:
         key = spelt.replace("-", "_")
         if key in values:
             raise InputError(f"{path} gives {key} twice")
-        values[key] = _beside(path.expanduser().parent, key, value) if isinstance(value, str) else value
+        values[key] = _beside(path.expanduser().parent, key, value)
     for table in classes.values() if isinstance(classes := values.get("optimizers"), dict) else ():
-        if isinstance(table, dict) and isinstance(table.get("class"), str):
+        if isinstance(table, dict) and "class" in table:
             table["class"] = _beside(path.expanduser().parent, "class", table["class"])
     return values
 
 
-def _beside(folder: Path, key: str, value: str) -> str:
-    """A path in the file is relative to the file."""
+def _beside(folder: Path, key: str, value: Any) -> Any:
+    """The path of data or code is relative to the file."""
+    if key == "optimizer" and isinstance(value, str | list):
+        return [_beside(folder, "class", one) for one in each_optimizer(value)]
+    if not isinstance(value, str):
+        return value
     is_code = key in (*CODE_KEYS, "class", "objective", "sampler") and ".py:" in value
     is_data = key == "data_dir" or (key == "dataset" and value not in NAMED_DATASETS and ":" not in value)
     return str(folder / Path(value).expanduser()) if is_code or is_data else value

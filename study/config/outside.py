@@ -10,7 +10,7 @@ from objectives.optimizers import schedules
 from objectives.optimizers.table import OPTIMIZERS
 from objectives.spaces import BATCH_SIZE, OF_THE_MODEL, Choices, Range, Space
 from study.config.errors import InputError
-from study.config.space import ANY, MAX_SETS, checked_axis, checked_timing
+from study.config.space import ANY, MAX_SETS, checked_axis, checked_timing, checked_weight_decay
 
 NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,39}")  # it names a study and a folder
 _RATE = Range(1e-5, 1)
@@ -36,7 +36,9 @@ def outside_space(name: str, table: Mapping[str, Any], weight_decay: Any) -> Spa
     """If the table names none of the class's arguments, its rate is tuned."""
     given = {key: value for key, value in table.items() if key not in schedules.KEYS}
     axes: dict[str, Any] = {} if given else {"lr": _RATE}
-    for key, value in (({} if weight_decay is None else {"weight_decay": weight_decay}) | given).items():
+    if weight_decay is not None:
+        axes["weight_decay"] = checked_weight_decay(weight_decay)
+    for key, value in given.items():
         if not key.isidentifier():
             raise InputError(f"space.{name}.{key} is not the name of an argument")
         axes[key] = _axis(f"space.{name}.{key}", key, value)

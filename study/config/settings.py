@@ -22,6 +22,12 @@ USUAL_SCHEDULE = (10, 128)  # epochs and batch size
 NAMED_DATASETS = {"digits": (20, 32)} | dict.fromkeys(("mnist", "fashion-mnist", "cifar10", "cifar100"), USUAL_SCHEDULE)
 
 
+def each_optimizer(given: Any) -> list[Source]:
+    """From one, a list, or text that parts them by commas."""
+    listed = given if isinstance(given, list | tuple) else [given]
+    return [one for entry in listed for one in ([entry] if callable(entry) else map(str.strip, str(entry).split(",")))]
+
+
 def _count(default: int | None, low: int, high: int, description: str) -> Any:
     return Field(default, ge=low, le=high, description=description)
 
@@ -124,11 +130,11 @@ class Settings(BaseModel):
         """A class that is given in place of a name gets one, and an entry in `optimizers`."""
         if "optimizer" not in values or not isinstance(classes := values.get("optimizers", {}), dict):
             return values
-        listed = values["optimizer"] if isinstance(values["optimizer"], list | tuple) else [values["optimizer"]]
-        given = [
-            one for entry in listed for one in ([entry] if callable(entry) else map(str.strip, str(entry).split(",")))
-        ]
-        found = {name_for(source): {"class": source} for source in given if is_code(source)}
+        given = each_optimizer(values["optimizer"])
+        found: dict[str, dict[str, Source]] = {}
+        for source in filter(is_code, given):
+            if found.setdefault(name := name_for(source), {"class": source})["class"] != source:
+                raise InputError(f"two optimizers would be named {name}. Give each a name, as [optimizers.NAME].")
         names = [name_for(one) if is_code(one) else str(one).lower() for one in given]
         return values | {"optimizer": list(dict.fromkeys(names)), "optimizers": classes | found}
 

@@ -36,7 +36,7 @@ def configured_space(name: str, table: Mapping[str, Any], weight_decay: Any, swi
     timing = schedules.KEYS if "lr" in starting else ()
     known = [*sampled, *([listed.name] if listed else []), *timing]
     if weight_decay is not None:
-        axes["weight_decay"] = checked_axis("weight_decay", "weight_decay", weight_decay, _WEIGHT_DECAY, _NOT_NEGATIVE)
+        axes["weight_decay"] = checked_weight_decay(weight_decay)
     keys = {spelt: spelt.lower().replace("-", "_") for spelt in table}
     for spelt, key in keys.items():
         where = f"space.{name}.{spelt}"
@@ -61,6 +61,10 @@ def configured_space(name: str, table: Mapping[str, Any], weight_decay: Any, swi
     tuned = {key: axis for key, axis in axes.items() if isinstance(axis, Range | NamedSets | Choices)}
     fixed = {key: value for key, value in axes.items() if key not in tuned and (key, value) != ("weight_decay", 0)}
     return Space(tuned, fixed)
+
+
+def checked_weight_decay(given: Any) -> Range | float:
+    return checked_axis("weight_decay", "weight_decay", given, _WEIGHT_DECAY, _NOT_NEGATIVE)
 
 
 def checked_timing(where: str, table: Mapping[str, Any], can_decay: bool) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from storage import leases, schema
 from storage.database import Database
 from study.config.errors import InputError, suggest
 from study.config.outside import as_table
-from study.config.settings import CODE_KEYS, Settings
+from study.config.settings import CODE_KEYS, SAMPLERS, Settings
 from study.records.finding import all_studies, find
 from study.records.progress import read_progress
 from study.records.studies import OWN_CODE, OurStudy, ours
@@ -51,9 +51,18 @@ def inherit(database: Database, settings: Settings, searches: list[OurStudy]) ->
     coming = [study.record.budget.n_trials for study in compared if study.uid in busy]
     budget, model = max(asked, *reached, *coming), (compared or searches)[0].record.budget
     # The baselines are searched in the same way.
-    alike = {"survey": min(model.survey, budget) if model.survey_given else None, "pruner": model.pruner}
+    survey = min(model.survey, budget) if model.survey_given else None
+    alike = {"survey": survey, "pruner": model.pruner, "sampler": model.sampler}
     alike = {key: value for key, value in alike.items() if key not in given}
+    if "sampler" in alike and model.sampler not in (None, *SAMPLERS):
+        raise _own_code("sampler")
     return with_stored_task(settings, searches, optimizer=optimizers, n_trials=budget, **alike)
+
+
+def _own_code(key: str) -> InputError:
+    return InputError(
+        f"the studies use your own {key}, and code is never run from a database. Give --{key} or --config."
+    )
 
 
 def _given(settings: Settings) -> dict[str, Any]:
@@ -89,9 +98,7 @@ def with_stored_task(settings: Settings, searches: list[OurStudy], **chosen: Any
         ):
             continue
         if key in CODE_KEYS and (source == OWN_CODE or is_code(source)):
-            raise InputError(
-                f"the studies use your own {key}, and code is never run from a database. Give --{key} or --config."
-            )
+            raise _own_code(key)
         stored[key] = source
     return Settings.checked(stored | given | {"name": searches[0].short_name, "optimizers": classes} | chosen)
 

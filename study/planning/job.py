@@ -20,7 +20,7 @@ from study.records.trials import Trial, TrialRecord
 
 
 class Schedule(TrialSource[TrialRecord], Protocol):
-    """The trials that a study is to have: a search, or the reruns of a comparison."""
+    """The trials that a study is to have: a search, or reruns."""
 
     n_trials: int
 

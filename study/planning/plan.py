@@ -11,7 +11,7 @@ import torch
 
 from objectives.data import Data
 from objectives.errors import TaskError, describe
-from objectives.factories import Source, is_code, label
+from objectives.factories import is_code, label
 from objectives.spaces import Space
 from objectives.training import strategy
 from objectives.training.hardware import find_devices, threads_for
@@ -22,7 +22,7 @@ from storage.database import Database
 from study.config.settings import NAMED_DATASETS, Settings
 from study.planning.job import Limits, Placement, TrainedStudy, TrainingJob, count_workers, place
 from study.planning.task import checked_task
-from study.records.studies import OWN_CODE, Definition, Inputs, OurStudy, Sources, StudyRecord
+from study.records.studies import Definition, Inputs, OurStudy, Sources, StudyRecord, as_stored
 from study.search.reruns import Reruns
 from study.search.sampling import Search
 
@@ -69,19 +69,17 @@ class Plan:
     def record(self, optimizer: str, space: Space) -> StudyRecord:
         """Of a new search, with what `compare` and `export` need to know."""
         settings, data = self.settings, self.data
-
-        def named(source: Source | None) -> str | None:
-            return None if source is None else OWN_CODE if is_code(source) else str(source)
-
         is_path = not is_code(settings.dataset) and settings.dataset not in NAMED_DATASETS
         sources = Sources(
-            dataset=str(Path(str(settings.dataset)).expanduser().absolute()) if is_path else named(settings.dataset),
+            dataset=str(Path(str(settings.dataset)).expanduser().absolute())
+            if is_path
+            else as_stored(settings.dataset),
             data_dir=str(settings.data_dir.absolute()) if settings.data_dir else None,
             image_size=settings.image_size,
-            model=named(settings.model),
-            loss=named(settings.loss),
-            metric=named(settings.metric),
-            transform=named(settings.transform),
+            model=as_stored(settings.model),
+            loss=as_stored(settings.loss),
+            metric=as_stored(settings.metric),
+            transform=as_stored(settings.transform),
             **{key: getattr(settings, key) for key in ("direction", "target", "task", "normalise", "stream")},
             # For the export. Only torch's own classes are ever imported from here.
             optimizer=source if isinstance(source := settings.entry_of(optimizer).source, str) else None,
@@ -127,7 +125,7 @@ class Plan:
     def try_optimizer(self, name: str, space: Space) -> None:
         """One step of an outside optimizer, so that it is refused before any trial exists."""
         if (entry := self.settings.entry_of(name)).source:
-            example = entry.hyperparameters(space, space.at([0.5] * len(space.tuned)))
+            example = entry.example(space)
             try:
                 train_briefly(self.task, self.data, entry.rule, example)
             except TaskError:

@@ -18,7 +18,7 @@ from study.planning.plan import Plan
 from study.records import studies
 from study.records.finding import all_studies
 from study.records.progress import read_progress
-from study.records.studies import Budget, Definition, OurStudy, StudyRecord, launched, ours, read_studies
+from study.records.studies import Budget, Definition, OurStudy, StudyRecord, as_stored, launched, ours, read_studies
 from study.search.allocation import Allocation, default_survey
 from study.search.sampling import Search
 
@@ -145,7 +145,8 @@ def next_budget(settings: Settings, before: Budget, widened: bool = False) -> Bu
         confirmed = Allocation(before.n_trials, before.survey, 1).confirm
         survey = max(before.survey, default_survey(n_trials) - confirmed)
     given = settings.survey is not None or before.survey_given
-    return Budget(n_trials=n_trials, survey=survey, survey_given=given, pruner=settings.pruner)
+    sampler = as_stored(settings.sampler)
+    return Budget(n_trials=n_trials, survey=survey, survey_given=given, pruner=settings.pruner, sampler=sampler)
 
 
 def _check_one_machine(database: Database, connection: sa.Connection) -> None:

@@ -96,9 +96,9 @@ def _try_model(settings: Settings, data: Data, position: float = 0.5) -> tuple[M
 
 def _metric(settings: Settings, data: Data, traits: Traits) -> Metric:
     if is_code(settings.metric):
-        return own_metric(
-            label(settings.metric).rpartition(".")[2], settings.direction == "minimize", traits.guess_metric
-        )
+        name = label(settings.metric).rpartition(".")[2]
+        distinct = f"own_{name}" if name in METRICS else name  # ours are reported beside it
+        return own_metric(distinct, settings.direction == "minimize", traits.guess_metric)
     if data.regression and settings.metric == ACCURACY.name:
         raise InputError("a regression has no accuracy. Use --metric loss, or a function of your own.")
     metric = METRICS[str(settings.metric)]

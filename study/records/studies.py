@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import sqlalchemy as sa
 from pydantic import Field, ValidationError, model_validator
 
+from objectives.factories import Source, is_code
 from objectives.metrics import METRICS, Metric, objective_value, own_metric, reported
 from objectives.optimizers.entry import Optimizer
 from objectives.optimizers.table import OPTIMIZERS, entry_of
@@ -19,6 +20,11 @@ from study.records.record import Record
 
 RERUNS, RETRAINING = "-reruns", "-retrain-{epochs}"
 OWN_CODE = "your own code"
+
+
+def as_stored(source: Source | None) -> str | None:
+    """Code is never run from a database, so `OWN_CODE` stands for its place."""
+    return None if source is None else OWN_CODE if is_code(source) else str(source)
 
 
 class Definition(Record):
@@ -70,7 +76,9 @@ class Budget(Record):
     n_trials: int = 0
     survey: int = 0
     survey_given: bool = False
-    pruner: str | None = None  # of the last launch
+    # Of the last launch:
+    pruner: str | None = None
+    sampler: str | None = None  # as `as_stored` gives it
 
 
 class Packing(Record):
@@ -81,7 +89,7 @@ class Packing(Record):
 
 
 class Sources(Record):
-    """Where the task came from. Code is never run from a database, so `OWN_CODE` stands for its place."""
+    """Where the task came from, as `as_stored` gives it."""
 
     dataset: str | None = None
     data_dir: str | None = None
@@ -159,6 +167,10 @@ class Choice(Record):
     untuned: dict[str, Any] | None
     survey: list[float]
     search_value: float | None = None  # what the search saw of the chosen setting
+    search: str | None = None  # its uid; None in format 1
+
+    def is_from(self, search: StoredStudy) -> bool:
+        return self.search in (None, search.uid)
 
 
 class Comparison(Record):
@@ -194,7 +206,7 @@ class StudyRecord(LaunchRecord):
     inputs: Inputs = Inputs()
     training_examples: int = 0
     versions: dict[str, str] = {}
-    # Of a comparison's reruns:
+    # Of reruns:
     guesses: dict[str, float] = {}  # test figures, which stand in for those of a run that failed
     test_data: str | None = None
     recommended: Finalist | None = None

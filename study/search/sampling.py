@@ -62,7 +62,7 @@ class Search(Phases):
         return self._distributions[name]
 
     def example(self) -> dict[str, Any]:
-        return self.record.optimizer.hyperparameters(self.space, self.space.at([0.5] * len(self._axes)))
+        return self.record.optimizer.example(self.space)
 
     def owns(self, trial: Trial) -> bool:
         return trial.record.hyperparameters is not None

@@ -22,15 +22,19 @@ def verdict_sections(verdict: Verdict) -> list[Section]:
     return [_scores(verdict), *pairs, _choices(verdict), _curves(verdict), _budgets(verdict)]
 
 
-def _show(value: float, metric: Metric, signed: bool = False) -> str:
-    """A share is in per cent."""
-    scale, digits = (100, 2) if metric.is_share else (1, 4)
+def _show(value: float, metric: Metric, signed: bool = False, size: float = 0) -> str:
+    """A share is in per cent. Of anything else, `size` or else the value keeps at least two significant digits."""
+    size = size or abs(value)
+    needed = 1 - math.floor(math.log10(size)) if 0 < size < 1 else 0
+    scale, digits = (100, 2) if metric.is_share else (1, min(max(4, needed), 12))
     return f"{scale * value:{'+' if signed else ''}.{digits}f}"
 
 
 def show_interval(interval: Interval, metric: Metric, signed: bool = False) -> str:
-    mean = _show(interval.mean, metric, signed)
-    return f"{mean} ± {_show(interval.half_width, metric)}" if math.isfinite(interval.half_width) else mean
+    if not math.isfinite(interval.half_width):
+        return _show(interval.mean, metric, signed)
+    size = max(abs(interval.mean), interval.half_width)
+    return f"{_show(interval.mean, metric, signed, size)} ± {_show(interval.half_width, metric, size=size)}"
 
 
 def heading_of(metric: Metric) -> str:
@@ -86,7 +90,8 @@ def method_of(verdict: Verdict) -> str:
 
 def staleness(verdict: Verdict) -> list[str]:
     grown = f"a search now has {plural(verdict.trials_now, 'trial')}, not {verdict.comparison.budget}"
-    return [f"This verdict is older than its studies: {grown}. Run compare again."] * verdict.is_stale
+    change = "a search was deleted and made again" if verdict.replaced else grown
+    return [f"This verdict is older than its studies: {change}. Run compare again."] * verdict.is_stale
 
 
 def _scores(verdict: Verdict) -> Section:

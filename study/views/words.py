@@ -18,7 +18,7 @@ def plural(count: int, noun: str) -> str:
 
 def without_paths(text: str) -> str:
     """For a file that is made to be shared: of each absolute path, only the last part stays."""
-    return re.sub(r"""(?<![\w:/.<)\]])~?/(?:[^\s/"'][^/"'\n]*/)+""", "", masked(text))
+    return re.sub(r"""(?<![\w:/.<)\]])~?/(?:[^\s/"'](?:[^/"'\n]*[^\s/"'])?/)+""", "", masked(text))
 
 
 def show_settings(settings: Mapping[str, Any]) -> str:

@@ -81,8 +81,7 @@ class Objective:
         """Loads the data and tries the model, once."""
         plan, device = self._plan, torch.device(self._plan.devices[0])
         data = place_data(plan.data, device, free_memory(device) // 3) if device.type == "cuda" else plan.data
-        example = self.optimizer.hyperparameters(self.space, self.space.at([0.5] * len(self.space.tuned)))
-        return Setup(plan.task, data, self.optimizer.rule, example, device)
+        return Setup(plan.task, data, self.optimizer.rule, self.optimizer.example(self.space), device)
 
     def _trainer(self) -> Trainer:
         if not hasattr(self._threads, "trainer"):

@@ -82,7 +82,7 @@ class Watch:
         return True
 
     def complaint(self, timeout: float | None, epoch_seconds: float | None) -> str | None:
-        """Why its trial must end, if so. Nothing is too long in a study that has yet to finish a trial."""
+        """Why its trial must end, if so. With no timeout, nothing is too long until the study has finished a trial."""
         if self.vitals.study == _AT_REST:
             return None
         if timeout:

@@ -234,7 +234,10 @@ def test_a_table_as_a_spreadsheet_saves_it_equals_the_parquet_one(tmp_path, cont
     (tmp_path / "a.csv").write_bytes(content)
     text, parquet = (load_data(str(tmp_path / name), target="price") for name in ("a.csv", "a.parquet"))
     assert (
-        text.fingerprint == parquet.fingerprint and text.regression and text.shape == (6,) and text.left_out == ["id"]
+        text.fingerprint == parquet.fingerprint
+        and text.regression
+        and text.shape == (6,)
+        and text.left_out == ["columns that are empty, or text that never repeats: id"]
     )
 
 

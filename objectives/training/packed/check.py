@@ -1,8 +1,8 @@
-"""Holds the fast path against the plain trainer, on this model and loss, in float64 on the host, before any trial."""
+"""Holds the fast path against the plain trainer, on this model and loss, on the host, before any trial."""
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from objectives.data.splits import sample_of
 from objectives.errors import describe
 from objectives.optimizers.schedules import rule_arguments
 from objectives.optimizers.table import OPTIMIZERS
+from objectives.training.hardware import is_out_of_memory
 from objectives.training.packed.compiler import own_source
 from objectives.training.packed.dropout import key_dropout
 from objectives.training.packed.pack import Pack
@@ -41,10 +42,17 @@ def why_not_packed(
     if task.traits.obstacle:
         return task.traits.obstacle
     check = partial(_check, task, data, optimizer, hyperparameters, stacked)
-    if not task.builtin:
-        return check()
-    # Our own code gives the same answer every time, and finding it takes longer than many trials.
     key = (task.model_spec, task.augment, task.average, optimizer, hyperparameters, stacked, data.fingerprint)
+    try:
+        return _remembered(key, check) if task.builtin else check()
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return "checking a pack ran out of memory"
+
+
+def _remembered(key: object, check: Callable[[], str | None]) -> str | None:
+    """Our own code gives the same answer every time, and finding it takes longer than many trials."""
     path = cache.folder("checks") / f"{cache.digest(key, own_source(), torch.__version__)}.txt"
     cache.made_once(path, lambda new: new.write_text(check() or "", encoding="utf-8"))
     return path.read_text(encoding="utf-8") or None
@@ -79,6 +87,8 @@ def _check(task: Task, data: Data, optimizer: str, hyperparameters: Mapping[str,
                 if difference := _difference(start, plain, train_in_a_pack(Pack(each, len(_SEEDS), stacked), start)):
                     return f"a pack gives other {difference} than a plain loop"
         except Exception as error:
+            if is_out_of_memory(error):  # which may pass, and so is not to be remembered
+                raise
             return f"it cannot run in a pack: {describe(error)[:100]}"
     return None
 

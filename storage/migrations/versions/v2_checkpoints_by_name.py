@@ -1,4 +1,4 @@
-"""Checkpoints now hold tensors by name, which a release that reads format 1 must not be given.
+"""Checkpoints hold tensors by name, which a release that reads format 1 must not be given.
 
 Those of format 1 are converted as they are adopted, since that takes the user's model.
 """
