@@ -1,9 +1,11 @@
+import re
 import subprocess
 import sys
 
 import pytest
 
 from objectives.spaces import NamedSets, Range
+from storage.urls import masked
 from study.__main__ import COMMANDS
 from study.cli.flags import parse
 from study.config.errors import InputError
@@ -60,6 +62,8 @@ def test_paths_in_a_file_are_relative_to_it(read, tmp_path):
     settings = read('dataset = "my photos"\nmodel = "net.py:build"\nloss = "package.module:loss"')
     assert (settings.dataset, settings.model) == (f"{tmp_path}/my photos", f"{tmp_path}/net.py:build")
     assert settings.loss == "package.module:loss" and settings.study_name == "my photos-net.build"
+    for listed in ('"sgd, own.py:Lion"', '["sgd", "own.py:Lion"]'):
+        assert read(f"optimizer = {listed}").entry_of("lion").source == f"{tmp_path}/own.py:Lion"
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("1.5m", 90), ("2h", 7200), ("1:30:05", 5405)])
@@ -79,6 +83,8 @@ def test_a_time_limit_has_the_usual_forms(read, text, seconds):
         ("timeout = nan", "timeout should be a finite"),
         ("model = 3", "model must be a name"),
         ("weight_decay = -1", "weight_decay must be at least 0"),
+        ("optimizer = 'torch.optim:RMSprop'\nweight_decay = -1", "weight_decay must be at least 0"),
+        ("optimizer = ['one:Lion', 'other:Lion']", "two optimizers would be named lion"),
         ("n_trials = 5\nn-trials = 6", "twice"),
         ("epochs = 1\n epochs: 3", "line 2"),
         ("epochs = 1".encode("utf-16"), "UTF-8"),
@@ -133,3 +139,8 @@ assert "torch" not in sys.modules
 def test_a_password_in_the_wrong_place_is_not_printed(words):
     done = subprocess.run([sys.executable, "-m", "study", *words], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode and "error" in done.stderr and "s3cret" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:s3 cret@host/db", "mysql://me@host/db?a=1&passwd=s3cret"])
+def test_a_password_is_masked_in_its_other_forms(url):
+    assert re.sub("s3 ?cret", "***", url) == masked(url)

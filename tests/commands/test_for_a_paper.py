@@ -8,9 +8,13 @@ import subprocess
 from pathlib import Path
 from statistics import fmean
 
+import optuna
 import pytest
 
+from objectives.metrics import METRICS
+from study.comparison.statistics import Interval
 from study.exporting.verdict import as_latex
+from study.views.verdict_sections import show_interval
 from tests.launches import USER_CODE, load, states
 from tests.requirements import missing
 
@@ -55,6 +59,25 @@ def test_the_files_agree_with_the_verdict_and_the_table_compiles(command, sqlite
     assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
 
 
+def test_a_verdict_on_a_search_that_was_made_again_is_stale(command, sqlite_url):
+    command("compare", *FLAGS, *FEW, "--optimizer", "sgd-sa,sgd", "--dataset", "digits", "--n-trials", 2)
+    optuna.delete_study(study_name=f"{NAME}-sgd-sa", storage=sqlite_url)
+    command("launch", *FLAGS, "--optimizer", "sgd-sa", "--n-trials", 2)
+    assert "deleted and made again" in command("export").out
+
+
+def test_json_is_alone_on_the_standard_output_when_time_runs_out(command):
+    outcome = command("compare", *FLAGS, *FEW, "--dataset", "digits", "--n-trials", 2, "--json", "--timeout", 0.01)
+    assert not outcome.out and "Out of time" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("mean", "half_width", "shown"), [(0.3, 0.01, "0.3000 ± 0.0100"), (3.2e-6, 4e-7, "0.0000032 ± 0.0000004")]
+)
+def test_a_small_loss_keeps_its_digits(mean, half_width, shown):
+    assert show_interval(Interval(mean, half_width), METRICS["loss"]) == shown
+
+
 def test_text_stays_text_in_latex():
     assert as_latex("[a]\n\n\\b--c") == r"{[}a{]} \textbackslash{}b-{}-c"
 
@@ -72,11 +95,12 @@ def test_figures_are_a_column_wide_and_named_after_their_study(command, kind):
     assert float(re.search(width, content)[1]) / unit == pytest.approx(3.375, abs=0.03)
 
 
-def test_baselines_inherit_the_survey_and_the_pruner(command, sqlite_url):
+def test_baselines_inherit_the_survey_the_pruner_and_the_sampler(command, sqlite_url):
     flags = ("--epochs", 10, "--batch-size", 512, "--survey", 40, "--pruner", "none", "--n-trials", 40)
-    command("launch", *FLAGS, *flags, "--optimizer", "sgd-sa")
+    command("launch", *FLAGS, *flags, "--optimizer", "sgd-sa", "--sampler", "random")
     command("compare", *FEW, "--optimizer", "sgd")
-    trials = load(sqlite_url, f"{NAME}-sgd").trials
+    trials = (study := load(sqlite_url, f"{NAME}-sgd")).trials
+    assert study.user_attrs["budget"]["sampler"] == "random"
     assert {(trial.state.name, trial.user_attrs["phase"]) for trial in trials} == {("COMPLETE", "survey")}
 
 

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import optuna
 import pytest
 import sqlalchemy as sa
 from optuna_dashboard import get_note, save_note
@@ -49,6 +50,16 @@ def test_a_copy_to_postgres_and_back_is_whole(command, sqlite_url, postgres, tmp
         == 1
     )
     assert not list(tmp_path.glob(".*"))
+
+
+def test_a_study_that_optuna_copied_within_its_database_gets_the_weights(command, sqlite_url, tmp_path):
+    command("launch", *FLAGS, "--optimizer", "sgd", "--n-trials", 2)
+    optuna.copy_study(from_study_name="a-sgd", from_storage=sqlite_url, to_storage=sqlite_url, to_study_name="b-sgd")
+    command("copy", "--to", there := f"sqlite:///{tmp_path}/there.db")
+    command("delete", "--storage", there, "--name", "a", "--yes")
+    command("export", "--storage", there, "--out", "twin")
+    command("export", "--name", "a", "--out", "original")
+    assert files("twin")["sgd/weights.safetensors"] == files("original")["sgd/weights.safetensors"]
 
 
 @pytest.mark.slow

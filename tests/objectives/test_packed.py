@@ -195,3 +195,14 @@ def test_the_check_finds_what_only_a_comparison_can(function, difference):
 
     task = make_task(model)
     assert task.traits.obstacle is None and difference in why_not_packed(task, digits(), "sgd", SETTINGS["sgd"], True)
+
+
+def test_a_check_that_ran_out_of_memory_is_not_remembered(monkeypatch):
+    def hungry(*_):
+        raise torch.OutOfMemoryError
+
+    arguments = (make_task(), digits(), "sgd", SETTINGS["sgd"] | {"lr": 0.0123}, True)
+    with monkeypatch.context() as patch:
+        patch.setattr("objectives.training.packed.check.Pack", hungry)
+        assert "out of memory" in why_not_packed(*arguments)
+    assert why_not_packed(*arguments) is None

@@ -173,6 +173,22 @@ def test_the_users_metric_sees_the_whole_split():
     )
 
 
+def test_the_users_metric_sees_a_regression_in_its_own_units(tmp_path):
+    def error(outputs, y):
+        seen.append(y)
+        return (outputs.flatten() - y.flatten()).abs().mean()
+
+    seen, x = [], np.random.default_rng(0).normal(size=(150, 5))
+    np.savez(tmp_path / "a.npz", x_train=x, y_train=5000 + 300 * x.sum(1))
+    data = load_data(str(tmp_path / "a.npz"))
+    metric = own_metric("error", True, 1e3)
+    _, run, best = trained(data, lambda: nn.Linear(5, 1), PLAIN, metric=metric, metric_source=error)
+    ((mean,), (std,)), valid = data.target_scale, data.valid
+    assert mean > 4000 and seen[-1].flatten().tolist() == pytest.approx((valid.y.flatten() * std + mean).tolist())
+    outputs = best(((valid.x - data.mean) / data.std).double()).detach()
+    assert run.value == pytest.approx(std * error(outputs, valid.y).item(), rel=1e-4)
+
+
 def test_a_trial_has_its_own_batch_size_and_arguments():
     def model(hidden=3):
         return nn.Sequential(nn.Flatten(), nn.Linear(64, hidden), nn.Linear(hidden, 10))
@@ -233,12 +249,14 @@ def test_a_table_as_a_spreadsheet_saves_it_equals_the_parquet_one(tmp_path, cont
     TABLE.to_parquet(tmp_path / "a.parquet")
     (tmp_path / "a.csv").write_bytes(content)
     text, parquet = (load_data(str(tmp_path / name), target="price") for name in ("a.csv", "a.parquet"))
-    assert (
-        text.fingerprint == parquet.fingerprint
-        and text.regression
-        and text.shape == (6,)
-        and text.left_out == ["columns that are empty, or text that never repeats: id"]
-    )
+    assert text.fingerprint == parquet.fingerprint and text.regression and text.shape == (6,)
+    assert text.left_out == ["columns that are empty, or text that never repeats: id"]
+
+
+def test_a_minus_is_a_class_and_rows_without_one_are_counted(tmp_path):
+    (tmp_path / "a.csv").write_text("a,sign\n" + "".join(f"{i},+\n{-i},-\n" for i in range(20)) + "7,\n,\n")
+    data = load_data(str(tmp_path / "a.csv"), target="sign")
+    assert data.class_names == ["+", "-"] and data.left_out == ["rows with no sign: 1"]
 
 
 @pytest.mark.parametrize(
@@ -248,6 +266,7 @@ def test_a_table_as_a_spreadsheet_saves_it_equals_the_parquet_one(tmp_path, cont
         (saved().replace(b"price", b"prices"), "did you mean 'prices'"),
         (saved().replace(b"1001.75", b"about 3"), "also 'about 3'"),
         (b"a;price\n" + b"1,250;3\n" * 20, "thousands or decimals"),
+        (b"a,b,price\n" + b'1.100,"2,5",3\n' * 20, "in a, a point could part"),
         (b"a,a,price\n1,2,3\n", "two columns named a"),
         (b"", "no column"),
     ],

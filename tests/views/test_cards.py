@@ -60,6 +60,7 @@ def test_long_names_that_differ_at_their_ends_stay_distinct():
     [
         ('File "/home/me/My Work/train.py", line 3', 'File "train.py", line 3'),
         ("~/data/photos", "photos"),
+        ("/data/a.npz is not /data/b.npz", "a.npz is not b.npz"),
         ("timm/resnet18 at 1/2 / 3, https://example.org/a/b", None),
     ],
 )
