@@ -74,6 +74,11 @@ class Task:
     def guess(self) -> float:
         return self.guess_of(self.metric)
 
+    @property
+    def guesses_on_test(self) -> dict[str, float]:
+        """The test figures of a run that has none of its own."""
+        return {metric.on_test: self.guess_of(metric) for metric in self.metrics}
+
     def guess_of(self, metric: Metric) -> float:
         """Its value for a model that has learnt nothing."""
         return metric.guess(self.traits.guess_loss, self.model_spec.num_classes)

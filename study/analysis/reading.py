@@ -14,7 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 from study.analysis.axes import Axis, find_axes, has_dependent_ranges
 from study.analysis.sample import LEAST_ENDS, Census, Sample, Scale, TooFewTrialsError, least_trials
 from study.config.errors import InputError
-from study.records.frozen import in_memory
+from study.records.frozen import in_memory, is_infeasible
 from study.records.studies import StudyRecord, read_record
 from study.records.trials import CONFIRM, SEARCH, SURVEY, TrialRecord
 
@@ -68,13 +68,13 @@ def make_sample(
     def diverged(trial: FrozenTrial) -> bool:
         return records[trial.number].diverged or (_ended(trial) and scale.sign * (trial.value or 0) == math.inf)
 
-    feasible = [t.value for t in finished if _ended(t) and not _infeasible(t) and t.value is not None]
+    feasible = [t.value for t in finished if _ended(t) and not is_infeasible(t) and t.value is not None]
     census = Census(
         complete=sum(map(_ended, finished)),
         stopped=sum(map(_stopped, finished)),
         failed=sum(not (_ended(trial) or _stopped(trial)) for trial in finished),
         diverged=sum(map(diverged, finished)),
-        infeasible=sum(map(_infeasible, finished)),
+        infeasible=sum(map(is_infeasible, finished)),
         strays=sum(bool(trial.params) for trial in finished) - len(within),
         best=min(feasible, key=lambda value: scale.sign * value, default=None),
     )
@@ -126,10 +126,6 @@ def _stopped(trial: FrozenTrial) -> bool:
     """A trial that was pruned with no curve, or on NaN, could not be run: it counts as failed."""
     curve = trial.intermediate_values
     return trial.state == TrialState.PRUNED and bool(curve) and math.isfinite(curve[max(curve)])
-
-
-def _infeasible(trial: FrozenTrial) -> bool:
-    return any(value > 0 for value in trial.constraints.values())
 
 
 def _check_enough(census: Census, axes: Sequence[Axis], trials: Sequence[FrozenTrial], needed: int) -> None:

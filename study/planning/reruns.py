@@ -35,8 +35,7 @@ def _open(database: Database, plan: Plan, search: OurStudy, name: str) -> OurStu
     definition, test_data = plan.definition(search.definition.optimizer), fingerprint(plan.data.test)
     record = StudyRecord(definition=definition, inputs=search.record.inputs, test_data=test_data)
     with database.writing(lock=LOCK) as connection:
-        guesses = {metric.on_test: plan.task.guess_of(metric) for metric in plan.task.metrics}
-        reruns = update(connection, find_or_create(connection, name, record), guesses=guesses)
+        reruns = update(connection, find_or_create(connection, name, record), guesses=plan.task.guesses_on_test)
     if reruns.record.test_data != record.test_data:
         raise InputError(
             f"the test split is not the one that {reruns.name} used. Restore it, or choose another --name."

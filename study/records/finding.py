@@ -31,6 +31,10 @@ def name_of(study: StoredStudy) -> str:
     return study.short_name if isinstance(study, LaunchedStudy) else study.name
 
 
+def answers_to(study: StoredStudy, name: str | None) -> bool:
+    return name in (None, name_of(study), study.name)
+
+
 def is_shown(study: StoredStudy) -> bool:
     """Reruns are shown only through their verdict."""
     return not isinstance(study, LaunchedStudy) or study.is_search
@@ -65,7 +69,7 @@ def find_anyones(database: Storage, name: str | None) -> list[StoredStudy]:
 
 
 def _named(database: Storage, known: Sequence[StoredStudy], name: str | None) -> list[StoredStudy]:
-    found = [study for study in known if name in (None, name_of(study), study.name)]
+    found = [study for study in known if answers_to(study, name)]
     if not found:
         names = list(dict.fromkeys(map(name_of, known)))
         raise InputError(f"{database} holds nothing named {name}, only {', '.join(names)}{suggest(str(name), names)}")

@@ -87,7 +87,7 @@ def read_whole(storage: Storage, stored: StoredStudy) -> optuna.Study:
 def best_of(study: optuna.Study) -> Best | None:
     """Among the trials that ran to a finite end, and kept to their constraints."""
     complete = study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,))
-    sound = [t for t in complete if math.isfinite(t.value or 0) and max(t.constraints.values(), default=0) <= 0]
+    sound = [t for t in complete if math.isfinite(t.value or 0) and not is_infeasible(t)]
     sign = 1 if study.direction.name == "MINIMIZE" else -1
     best = min(sound, key=lambda trial: sign * (trial.value or 0), default=None)
     return Best(best.number, best.value or 0.0, False, None, readable(best.params), {}) if best else None
@@ -96,3 +96,7 @@ def best_of(study: optuna.Study) -> Best | None:
 def failures_of(study: optuna.Study) -> list[Failure]:
     failed = study.get_trials(deepcopy=False, states=(TrialState.FAIL,))
     return [failure_of(t.number, t.params, TrialRecord.of(t.user_attrs, t.system_attrs)) for t in failed]
+
+
+def is_infeasible(trial: FrozenTrial) -> bool:
+    return any(value > 0 for value in trial.constraints.values())

@@ -8,7 +8,7 @@ import optuna
 from optuna.storages import BaseStorage
 
 from storage.studies import StoredStudy
-from study.records.finding import is_shown, name_of
+from study.records.finding import answers_to, is_shown
 from study.records.studies import recognise
 
 
@@ -26,7 +26,7 @@ class ServedStudies:
         return recognise(StoredStudy(id_, name, True, attrs))
 
     def serves(self, study: StoredStudy) -> bool:
-        return self._name in (None, name_of(study), study.name)
+        return answers_to(study, self._name)
 
     def holds_trial(self, trial_id: int) -> bool:
         served = (s._study_id for s in self.backend.get_all_studies() if self.serves(self.stored(s._study_id)))

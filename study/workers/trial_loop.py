@@ -183,8 +183,7 @@ class TrialLoop(Loop):
             self._succeeded()
 
     def _test(self, run: Run) -> dict[str, Any]:
-        guesses = {metric.on_test: run.task.guess_of(metric) for metric in run.task.metrics}
-        return figures_on_test(run, self.data, self.device) or guesses | {"capped": True}
+        return figures_on_test(run, self.data, self.device) or run.task.guesses_on_test | {"capped": True}
 
     def _may_be_the_best(self, run: Run) -> bool:
         """Making its weights runs the user's code, which must not happen under the study's lock."""
