@@ -17,14 +17,14 @@ def parse_url(text: str) -> URL:
     try:
         url = make_url(text.strip())
     except (ArgumentError, ValueError):
-        raise BadStorage(f"--storage must be a URL such as {_EXAMPLES}") from None
+        raise BadStorage(f"a storage must be a URL such as {_EXAMPLES}") from None
     backend = url.get_backend_name()
     if backend == "sqlite":
         if url.host or url.query or url.database in (None, "", ":memory:"):
             raise BadStorage("an SQLite URL names a file: sqlite:///relative.db or sqlite:////absolute/path.db")
         return URL.create("sqlite", database=str(Path(str(url.database)).expanduser().absolute()))
     if backend not in ("postgres", "postgresql"):
-        raise BadStorage(f"--storage must be SQLite or PostgreSQL: {_EXAMPLES}")
+        raise BadStorage(f"a storage must be SQLite or PostgreSQL: {_EXAMPLES}")
     if "@" in f"{url.host}{url.database}" or (
         url.password is not None and text.count("@") > 1 + str(url.username).count("@")
     ):

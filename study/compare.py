@@ -1,4 +1,7 @@
-"""Tune the baselines with the same budget, rerun the winners on fresh seeds, and say which differences are clear."""
+"""Tune the baselines with the same budget, rerun the winners on fresh seeds, and say which differences are clear.
+
+What is not given is taken from the studies, before the defaults below.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,7 @@
-"""Train each study's recommended setting afresh on several seeds, give its test figures, and save the weights."""
+"""Train each study's recommended setting afresh on several seeds, give its test figures, and save the weights.
+
+What is not given is taken from the studies, before the defaults below.
+"""
 
 from collections.abc import Sequence
 

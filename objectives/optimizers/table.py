@@ -188,6 +188,7 @@ OPTIMIZERS = {
         limits=_ADAM_LIMITS,
     ),
 }
+BASELINES = [name for name, optimizer in OPTIMIZERS.items() if optimizer.baseline]
 
 
 def outside(source: Source | None = None) -> Optimizer:

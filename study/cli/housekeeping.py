@@ -12,7 +12,7 @@ from storage.urls import parse_url
 from study.cli.terminal import say
 from study.config.errors import InputError
 from study.config.settings import Settings
-from study.records.finding import connect, find_anyones
+from study.records.finding import connect, find_with_reruns
 from study.records.studies import LaunchedStudy, launched, read_studies
 from study.views.words import plural
 
@@ -22,7 +22,7 @@ def copy(settings: Settings) -> None:
     if not settings.to:
         raise InputError("give the storage to copy to, as --to URL")
     source, target = connect(settings), Database(parse_url(settings.to))
-    found, with_blobs = find_anyones(source, settings.name), schema.has_our_tables(source)
+    found, with_blobs = find_with_reruns(source, settings.name), schema.has_our_tables(source)
     schema.exists(target)
     schema.create(target)
     with source.reading() as reading, target.writing(lock=LOCK) as writing:
@@ -44,7 +44,7 @@ def delete(settings: Settings) -> None:
     if not settings.name:
         raise InputError("say what to delete, with --name. `status` lists the studies.")
     database = connect(settings)
-    found, has_ours = find_anyones(database, settings.name), schema.has_our_tables(database)
+    found, has_ours = find_with_reruns(database, settings.name), schema.has_our_tables(database)
     with database.reading() as connection:
         if has_ours:
             _refuse_while_live(database, connection, found)

@@ -1,18 +1,16 @@
 """A launch, from its settings to its result."""
 
-import shlex
 import signal
 from datetime import timedelta
 
-from objectives.factories import is_code, label
+from objectives.factories import label
 from objectives.spaces import BATCH_SIZE
 from objectives.training.strategy import Strategy
 from storage.database import Database
-from storage.urls import has_password, parse_url
-from study.cli.flags import environment
+from study.cli.next_commands import command_line, compare_line
 from study.cli.terminal import ProgressDisplay, say
 from study.cli.time_limit import GO_ON, OutOfTime, time_limit
-from study.config.settings import CODE_KEYS, Settings
+from study.config.settings import Settings
 from study.planning.job import Job, Placement, TrainingJob
 from study.planning.own_objective import objective_job
 from study.planning.plan import Plan, make_plan
@@ -41,14 +39,13 @@ def launch(settings: Settings) -> None:
 
 
 def _launch_training(database: Database, settings: Settings) -> None:
-    name = settings.study_name
-    plan = make_plan(settings, stored_definition(database, name, say))
+    plan = make_plan(settings, stored_definition(database, settings.study_name, say))
     spaces = {optimizer: settings.space_of(optimizer) for optimizer in settings.launched}
     opened = open_studies(database, plan, spaces, say)
     job = search_job(database, plan, opened)
     say("\n".join([*describe_job(plan, job), *(describe_study(o.study.name, o.search, o.left) for o in opened)]))
     _run_and_show(job, settings)
-    say(f"Test against SGD and Adam:  {_command_line('compare', settings, name, with_code=True)}")
+    say(f"Test against SGD and Adam:  {compare_line(settings)}")
 
 
 def _launch_objective(database: Database, settings: Settings) -> None:
@@ -81,7 +78,7 @@ def _dry_run(database: Database, settings: Settings) -> None:
 def _run_and_show(job: Job, settings: Settings) -> None:
     run_job(job, settings)
     say(job.database.patiently(lambda: _result(job), say))
-    say(f"\nSee which settings matter:  {_command_line('dashboard', settings)}")
+    say(f"\nSee which settings matter:  {command_line('dashboard', settings)}")
 
 
 def run_job(job: Job, settings: Settings) -> None:
@@ -154,15 +151,3 @@ def _result(job: Job) -> str:
             if waiting := progress.states.get("WAITING"):
                 lines.append(f"  {plural(waiting, 'trial')} still in the queue: raise --n-trials to run more")
     return "\n".join(lines)
-
-
-def _command_line(command: str, settings: Settings, name: str | None = None, with_code: bool = False) -> str:
-    """What to type to run another command on the same storage. It never holds a password."""
-    words = ["python", "-m", f"study.{command}"]
-    if settings.storage != (environment().get("storage") or Settings.model_fields["storage"].default):
-        url = parse_url(settings.storage)
-        words += ["--storage", "YOUR_URL" if has_password(url) else settings.storage]
-    for key in CODE_KEYS if with_code else ():
-        if isinstance(source := getattr(settings, key), str) and is_code(source):
-            words.append(f"--{key}={source}")
-    return shlex.join([*words, *([f"--name={name}"] if name else [])])

@@ -23,6 +23,11 @@ def name_for(source: Source) -> str:
     return label(source).lower() if name in OPTIMIZERS else name
 
 
+def is_torchs_own(source: Source | None) -> bool:
+    """Only such a class is ever imported on a database's word."""
+    return isinstance(source, str) and re.fullmatch(r"torch\.optim:[A-Z]\w*", source, re.ASCII) is not None
+
+
 def checked_class(name: str, table: Mapping[str, Any]) -> Source:
     if name in (*OPTIMIZERS, "model") or not NAME.fullmatch(name) or name.endswith("-reruns"):
         raise InputError(f"optimizers.{name} needs a short lower-case name that no built-in optimizer has")

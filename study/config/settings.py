@@ -69,7 +69,9 @@ class Settings(BaseModel):
         None, "minimize or maximize, for your own metric or objective"
     )
     epochs: int | None = _count(None, 1, 10_000, "epochs in a trial (default: 20 for digits, otherwise 10)")
-    batch_size: int | None = _count(None, 1, 1_000_000, "(default: 32 for digits, otherwise 128)")
+    batch_size: int | None = _count(
+        None, 1, 1_000_000, "(default: 32 for digits, otherwise 128, but at most a quarter of the training examples)"
+    )
     batch_sizes: Any = None  # `batch_size`, when it is a range or choices
     augment: bool = _about(False, "crop and flip training images at random")
     average: bool = _about(False, "validate and keep a running average of the weights")

@@ -35,7 +35,9 @@ def optimizer_code(record: StudyRecord, options: Mapping[str, Mapping[str, Any]]
     if "MILESTONES" in snippet.after_epoch:
         constants.append(f"MILESTONES = {list(milestones(definition.epochs))}")
     if definition.optimizer_class:
-        constants.append(f"CLASS = {record.sources.optimizer or definition.optimizer_class!r}")
+        source = record.sources.optimizer or definition.optimizer_class
+        hint = "  # your own file; mend this path to run it from elsewhere" if ".py:" in source else ""
+        constants.append(f"CLASS = {source!r}{hint}")
     else:
         arguments.append("weight_decay=0.0")
     if any(map(timing_of, options.values())):

@@ -1,22 +1,20 @@
 """`compare` and `retrain` take their task from the stored studies, so that they need no flags."""
 
-import re
 from typing import Any
 
 from objectives.factories import is_code
-from objectives.optimizers.table import OPTIMIZERS, entry_of
+from objectives.optimizers.table import BASELINES, OPTIMIZERS, entry_of
 from objectives.spaces import BATCH_SIZE, OF_THE_MODEL, Range, Space
 from storage import leases, schema
 from storage.database import Database
 from study.config.errors import InputError, suggest
-from study.config.outside import as_table
+from study.config.outside import as_table, is_torchs_own
 from study.config.settings import CODE_KEYS, SAMPLERS, Settings
 from study.records.finding import all_studies, find
 from study.records.progress import read_progress
 from study.records.studies import OWN_CODE, OurStudy, ours
 
 _DEFINED = ("width", "metric", "epochs", "batch_size", "augment", "average", "precision", "seed")
-_TORCHS_OWN = re.compile(r"torch\.optim:[A-Z]\w*", re.ASCII)
 
 
 def searches_to_compare(database: Database, settings: Settings) -> list[OurStudy]:
@@ -32,13 +30,17 @@ def inherit(database: Database, settings: Settings, searches: list[OurStudy]) ->
     """For `compare`. What the user gave still stands, and is checked against the studies as in any launch."""
     given, reference = _given(settings), settings.reference
     optimizers = given.get("optimizer") or [*(study.definition.optimizer for study in searches), *settings.optimizers]
-    if "optimizer" not in given or not (reference or any(entry_of(optimizer).baseline for optimizer in optimizers)):
-        optimizers = [*optimizers, *(optimizer for optimizer, method in OPTIMIZERS.items() if method.baseline)]
+    has_baseline = any(entry_of(optimizer).baseline for optimizer in optimizers)
+    is_lone_outsider = len(optimizers) == 1 and optimizers[0] not in OPTIMIZERS
+    if "optimizer" not in given or (not reference and (is_lone_outsider or not has_baseline)):
+        optimizers = [*optimizers, *BASELINES]
     if reference and reference not in (known := [*OPTIMIZERS, *optimizers]):
         raise InputError(f"--reference {reference} is not an optimizer{suggest(reference, known)}")
     optimizers = list(dict.fromkeys([*optimizers, *filter(None, [reference])]))
-    if len(optimizers) < 2 or settings.seeds < 2:
-        raise InputError("a comparison needs at least two optimizers, and --seeds of 2 or more")
+    if len(optimizers) < 2:
+        raise InputError(f"a comparison needs an optimizer beside {optimizers[0]}")
+    if settings.seeds < 2:
+        raise InputError("a comparison needs --seeds of 2 or more")
     if not searches:
         return Settings.checked(given | {"optimizer": optimizers})
     compared = [study for study in searches if study.definition.optimizer in optimizers]
@@ -75,7 +77,7 @@ def with_stored_task(settings: Settings, searches: list[OurStudy], **chosen: Any
     for study in searches:
         name, source = study.definition.optimizer, study.record.sources.optimizer
         if study.definition.optimizer_class and name in chosen["optimizer"] and name not in classes:
-            if not _TORCHS_OWN.fullmatch(source or ""):
+            if not is_torchs_own(source):
                 raise InputError(
                     f"{study.name} uses an outside optimizer, and code is never run from a database. "
                     "Give the --config or the --optimizer that it was launched with."

@@ -51,7 +51,9 @@ def all_studies(storage: Storage) -> list[StoredStudy]:
 
 def find(database: Database, name: str | None, one_name_for: Settings | None = None) -> list[OurStudy]:
     """Our studies under a name, or the one with that full name; with no name, all, or the one that settings imply."""
-    known = ours(all_studies(database))
+    known = ours(everything := all_studies(database))
+    if any(study.name == name for study in everything) and not any(answers_to(study, name) for study in known):
+        raise InputError(f"{name} has an objective of its own, and this command needs a study of our training")
     if not known:
         raise InputError(f"{database} holds no studies of our optimizers. Check --storage, or launch first.")
     names = list(dict.fromkeys(map(name_of, known)))
@@ -66,6 +68,14 @@ def find_anyones(database: Storage, name: str | None) -> list[StoredStudy]:
     if not (known := all_studies(database)):
         raise InputError(f"{database} holds no studies. Check --storage, or launch first.")
     return _named(database, known, name)
+
+
+def find_with_reruns(database: Database, name: str | None) -> list[StoredStudy]:
+    """A search that is given by its full name brings the studies that `compare` and `retrain` made from it."""
+    found, known = find_anyones(database, name), all_studies(database)
+    searches = {(study.short_name, study.definition.optimizer) for study in ours(found) if study.is_search}
+    reruns = (study for study in ours(known) if (study.short_name, study.definition.optimizer) in searches)
+    return list({study.id: study for study in (*found, *reruns)}.values())
 
 
 def _named(database: Storage, known: Sequence[StoredStudy], name: str | None) -> list[StoredStudy]:

@@ -49,7 +49,7 @@ def show_answer(study: LaunchedStudy, progress: Progress) -> list[str]:
         lines.append(f"  {show_expected(study.metric, expected)}{averaged}")
     if found and (found.expected or found.trials == progress.finished):
         lines += found.notes
-    if best := progress.best:
+    if study.is_search and (best := progress.best):
         lines.append(f"Best single trial, partly luck: {show_best(study.metric, best).removeprefix('best ')}")
         lines.append(f"  trial {best.number}: {_setting(study, best.settings, best.hyperparameters)}")
     return lines

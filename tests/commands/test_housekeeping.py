@@ -85,6 +85,15 @@ def test_deleting_asks_first_and_frees_the_space(command, url, tmp_path, monkeyp
     assert sum(path.stat().st_size for path in tmp_path.glob("study.db*")) < 1e6  # the weights took 6 MB
 
 
+def test_a_search_is_deleted_with_its_reruns_and_a_users_study_is_not_retrained(command, sqlite_url):
+    command("launch", *FLAGS, "--n-trials", 2)
+    command("retrain", "--seeds", 1, "--compile", "off")
+    command("delete", "--name", "a-sgd-g2", "--yes")
+    assert set(optuna.get_all_study_names(sqlite_url)) == {"a-sgd-sa", "a-sgd-sa-retrain-2"}
+    optuna.create_study(storage=sqlite_url, study_name="own")
+    assert "an objective of its own" in command("retrain", "--name", "own", status=2).err
+
+
 def test_a_dry_run_stores_nothing_and_knows_what_is_left(command, tmp_path):
     out = command("launch", *FLAGS, "--dry-run").out
     assert "a-sgd-g2: 12 trials" in out and "Estimate 0:" in out and "GB of memory" in out and not files(tmp_path)

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from objectives.optimizers.table import BASELINES
 from objectives.spaces import Range
+from study.cli.next_commands import compare_line
 from study.config.errors import InputError
 from study.config.settings import Settings
 from tests import user_code
@@ -132,3 +135,26 @@ def test_retraining_goes_on_after_its_worker_is_killed(command, start, sqlite_ur
     assert "starting another" in running.finish() and not leftovers(sqlite_url)
     assert states(sqlite_url, "digits-user_code.Slow-sgd-g2-retrain-12") == ["COMPLETE"]
     assert Path("retrained/sgd-g2/seed-0.safetensors").exists()
+
+
+def test_the_compare_line_that_a_launch_prints_runs_with_the_users_own_code(command, sqlite_url):
+    code = "class Mine(torch.optim.RMSprop): ...\ndef draws(): return optuna.samplers.RandomSampler(0)"
+    Path("own.py").write_text(f"import optuna, torch\n{code}")
+    flags = ("--optimizer", "own.py:Mine,sgd-g2", "--sampler", "own.py:draws", "--n-trials", 2, *TINY)
+    printed = shlex.split(command("launch", *flags).out.splitlines()[-1].partition("study.compare")[2])
+    out = command("compare", *printed, *FEW, "--no-untuned", "--compile", "off", "--json").out
+    assert {row["optimizer"] for row in json.loads(out)["optimizers"]} == {"mine", "sgd-g2", *BASELINES}
+    alone = ("--optimizer", "own.py:Mine", "--sampler", "own.py:draws", "--no-untuned")
+    assert "adamw" in command("compare", *alone, *FEW).out
+    assert "luck" not in command("status", "--name", "digits-mlp-mine-reruns").out
+
+
+@pytest.mark.parametrize(
+    ("given", "flag"),
+    [
+        ({"model": user_code.Plain}, "--model=FILE.py:NAME"),
+        ({"optimizers": {"lion": {"class": "own.py:Mine"}}}, "--config=FILE_WITH_YOUR_OPTIMIZERS.toml"),
+    ],
+)
+def test_the_compare_line_asks_for_what_it_cannot_name(given, flag):
+    assert flag in compare_line(Settings.checked(given))
