@@ -151,7 +151,7 @@ def _choices(verdict: Verdict) -> Section:
         confirmed = mean_interval([run.value or 0 for run in entry.runs])
         before, luck = "", ""
         if found is not None:
-            before, luck = _show(found, metric), _show((confirmed.mean - found) * metric.sign, metric, True)
+            before, luck = _show(found, metric), _show((confirmed.mean - found) * metric.sign, metric, True, abs(found))
         table.append([entry.optimizer, entry.origin, before, show_interval(confirmed, metric), luck])
     chosen = [f"{entry.optimizer}: {show_settings(entry.hyperparameters)}" for entry in verdict.tuned]
     note = f"Each chosen setting's own validation {metric.name}. The best of many trials is partly the luckiest seed."
