@@ -1,4 +1,4 @@
-FROM python:3.12-slim
+FROM python:3.15-slim
 
 # torch compiles the training step with g++.
 RUN apt-get update \

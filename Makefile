@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow test-oldest lint install gpu
+.PHONY: run test test-slow test-gpu-image lint install gpu
 
 run: install
 	$(BIN)/python -m study.launch --n-trials 200 $(ARGS)
@@ -34,11 +34,10 @@ gpu: .venv/.dev
 	$(BIN)/python -m pytest --numprocesses 4 -m cuda
 	$(BIN)/python -m benchmarks.speed --device cuda $(if $(DATA),--data-dir $(DATA))
 
-# `make test` on Python 3.12, with the lowest version of each dependency that pyproject.toml allows
+# `make test` on Python 3.12 and torch 2.11, as on a ready-made GPU image, where the code runs from a checkout
 PYTHON_312 ?= python3.12
-OLDEST := .venv-oldest
-test-oldest: .venv/.dev
-	test -x $(OLDEST)/bin/pip || $(PYTHON_312) -m venv $(OLDEST)
-	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
-	grep -E '^(hypothesis|lightning|playwright|prodigyopt|pytest|schedulefree|timm|transformers)' constraints.txt | $(BIN)/uv pip install --quiet --python $(OLDEST) -r -
-	$(OLDEST)/bin/python -m pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)
+IMAGE := .venv-gpu-image
+test-gpu-image: .venv/.dev
+	test -x $(IMAGE)/bin/pip || $(PYTHON_312) -m venv $(IMAGE)
+	grep -v '^torch' constraints.txt | $(BIN)/uv pip install --quiet --python $(IMAGE) -r - torch==2.11.0 torchvision==0.26.0
+	PIP_IGNORE_REQUIRES_PYTHON=1 $(IMAGE)/bin/python -m pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
@@ -17,7 +17,6 @@ from storage.urls import shown
 if TYPE_CHECKING:
     import optuna
 
-T = TypeVar("T")
 
 PATIENCE_SECONDS = 900
 _LOCK_SPACE = 0x53474453  # keeps our advisory locks apart from other programs'
@@ -136,7 +135,9 @@ class Database:
             return time.time()
         return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
 
-    def patiently(self, action: Callable[[], T], notice: Callable[[str], None], seconds: float = PATIENCE_SECONDS) -> T:
+    def patiently[T](
+        self, action: Callable[[], T], notice: Callable[[str], None], seconds: float = PATIENCE_SECONDS
+    ) -> T:
         """Repeat `action` while the database is unavailable, and say so once."""
         import tenacity
 

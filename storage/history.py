@@ -5,13 +5,13 @@ import math
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from storage import tables as t
 from storage.studies import StoredStudy
-from storage.trials import COUNTED, WISHES, R, Trial
+from storage.trials import COUNTED, WISHES, Attributed, Trial
 
 _NOT_FINITE = {"INF_POS": math.inf, "INF_NEG": -math.inf, "NAN": math.nan}
 
@@ -43,7 +43,7 @@ def read_attrs(
 
 
 @dataclass(frozen=True)
-class Reader(Generic[R]):
+class Reader[R: Attributed]:
     """Reads trials' parameters, values and curves, and makes a record from these of their attributes."""
 
     make_record: Callable[[Mapping[str, Any]], R]

@@ -6,7 +6,7 @@ Every method may be repeated after a lost reply, and none writes to a trial that
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Generic, Protocol
+from typing import Protocol
 
 import sqlalchemy as sa
 
@@ -15,10 +15,10 @@ from storage.database import Database
 from storage.history import Reader, Row, read_states
 from storage.leases import Worker
 from storage.studies import StoredStudy
-from storage.trials import UNFINISHED, Ending, R, Trial
+from storage.trials import UNFINISHED, Attributed, Ending, Trial
 
 
-class TrialSource(Protocol[R]):
+class TrialSource[R: Attributed](Protocol):
     """Decides which trials are to exist."""
 
     def owns(self, trial: Trial[R]) -> bool:
@@ -38,7 +38,7 @@ class TrialSource(Protocol[R]):
 
 
 @dataclass
-class Results(Generic[R]):
+class Results[R: Attributed]:
     """What a worker has to tell, by trial number."""
 
     points: dict[int, dict[int, float]] = field(default_factory=dict)  # for a trial that ends, its whole curve
@@ -48,14 +48,14 @@ class Results(Generic[R]):
 
 
 @dataclass(frozen=True)
-class Claims(Generic[R]):
+class Claims[R: Attributed]:
     new: list[Trial[R]]
     adopted: list[Trial[R]]  # begun before, so perhaps with a checkpoint
     lost: set[int]  # held trials that others have taken over
     failed: list[Trial[R]]  # given up, since their workers kept dying
 
 
-class TrialQueue(Generic[R]):
+class TrialQueue[R: Attributed]:
     def __init__(
         self, database: Database, study: StoredStudy, worker: Worker, lease_seconds: float, reader: Reader[R]
     ) -> None:

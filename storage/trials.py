@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import sqlalchemy as sa
 
@@ -25,11 +25,8 @@ class Attributed(Protocol):
         """What is too long for that."""
 
 
-R = TypeVar("R", bound=Attributed)
-
-
 @dataclass
-class Trial(Generic[R]):
+class Trial[R: Attributed]:
     id: int
     number: int
     state: str
@@ -46,7 +43,7 @@ class Trial(Generic[R]):
 
 
 @dataclass(frozen=True)
-class Ending(Generic[R]):
+class Ending[R: Attributed]:
     state: str
     value: float | None
     record: R
@@ -91,7 +88,7 @@ def _typed(column: str, value: float) -> dict[str, Any]:
     return {column: value if kind == "FINITE" else None, f"{column}_type": kind}
 
 
-def create(connection: sa.Connection, study: StoredStudy, new: Sequence[Trial[R]]) -> None:
+def create[R: Attributed](connection: sa.Connection, study: StoredStudy, new: Sequence[Trial[R]]) -> None:
     """Insert the trials as RUNNING, and fill in their ids."""
     rows = [
         {"study_id": study.id, "number": trial.number, "state": "RUNNING", "datetime_start": _now()} for trial in new
@@ -108,13 +105,13 @@ def start(connection: sa.Connection, ids: Collection[int]) -> None:
     connection.execute(sa.update(t.trials).where(t.trials.c.trial_id.in_(ids)), started)
 
 
-def describe(connection: sa.Connection, new: Sequence[Trial[R]]) -> None:
+def describe[R: Attributed](connection: sa.Connection, new: Sequence[Trial[R]]) -> None:
     """Store their parameters and records."""
     add_params(connection, new)
     _set_records(connection, {trial.id: trial.record for trial in new})
 
 
-def add_params(connection: sa.Connection, given: Sequence[Trial[R]]) -> None:
+def add_params[R: Attributed](connection: sa.Connection, given: Sequence[Trial[R]]) -> None:
     """Safe to repeat."""
     rows = [
         {"trial_id": one.id, "param_name": name, "param_value": value, "distribution_json": one.distributions[name]}
@@ -163,7 +160,7 @@ def restart(connection: sa.Connection, ids: Collection[int]) -> None:
     connection.execute(sa.delete(t.curves).where(t.curves.c.trial_id.in_(ids)))
 
 
-def finish(connection: sa.Connection, endings: Mapping[int, Ending[R]]) -> None:
+def finish[R: Attributed](connection: sa.Connection, endings: Mapping[int, Ending[R]]) -> None:
     for state in {ending.state for ending in endings.values()}:
         set_state(connection, [id_ for id_, ending in endings.items() if ending.state == state], state)
     rows = [

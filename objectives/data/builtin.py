@@ -42,7 +42,8 @@ def _idx(dataset: str, class_names: list[str] | None, data_dir: Path | None, tes
         assert path
         try:
             raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-            return np.frombuffer(raw, np.uint8, offset=4 + 4 * raw[3]).reshape(np.frombuffer(raw, ">u4", raw[3], 4))
+            shape = np.frombuffer(raw, ">u4", raw[3], 4).tolist()
+            return np.frombuffer(raw, np.uint8, offset=4 + 4 * raw[3]).reshape(shape)
         except (OSError, EOFError, IndexError, ValueError, zlib.error) as error:
             raise TaskError(f"{path} is damaged ({describe(error)})") from error
 

@@ -81,7 +81,7 @@ def _deep_planes(image: Image.Image) -> list[Image.Image]:
         return [Image.fromarray(np.asarray(image, np.float32))]
     import imagecodecs  # Pillow keeps only the upper 8 bits of colour
 
-    pixels = imagecodecs.imread(getattr(image, "filename", ""), codec=str(image.format).lower()).astype(np.float32)
+    pixels = imagecodecs.imread(getattr(image, "filename", ""), str(image.format).lower()).astype(np.float32)
     planes = pixels if pixels.shape[:2] != (image.height, image.width) else pixels.transpose(2, 0, 1)
     if len(planes) in (2, 4):
         opacity = planes[-1] / _WHITE

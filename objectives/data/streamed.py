@@ -80,6 +80,7 @@ class Streamed:
         readers = min(MOST_READERS, torch.get_num_threads()) if on_gpu else 0
         batches: Any = _Batches(self, rows, seeds)
         options: Any = {"collate_fn": lambda batch: batch, "worker_init_fn": _leave_ctrl_c_to_the_parent}
+        options["multiprocessing_context"] = "fork" if readers else None  # Python's default would pickle the Dataset
         return iter(DataLoader(batches, None, num_workers=readers, generator=torch.Generator(), **options))
 
     def pieces(self, size: int, device: torch.device) -> Iterator[tuple[Any, Tensor]]:

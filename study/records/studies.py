@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import sqlalchemy as sa
 from pydantic import Field, ValidationError, model_validator
@@ -295,9 +295,6 @@ class OurStudy(LaunchedStudy):
         return self.name.removesuffix("" if self.is_search else kind).removesuffix(f"-{self.definition.optimizer}")
 
 
-S = TypeVar("S", bound=LaunchedStudy)
-
-
 def recognise(study: StoredStudy) -> StoredStudy:
     """An `OurStudy` or a `LaunchedStudy`, if it is one."""
     if record := read_record(study.attrs):
@@ -319,7 +316,7 @@ def launched(found: list[StoredStudy]) -> list[LaunchedStudy]:
     return [study for study in found if isinstance(study, LaunchedStudy)]
 
 
-def reread(connection: sa.Connection, study: S) -> S:
+def reread[S: LaunchedStudy](connection: sa.Connection, study: S) -> S:
     return _with_attrs(study, studies.reread(connection, study))
 
 
@@ -328,12 +325,12 @@ def create(connection: sa.Connection, name: str, record: StudyRecord) -> OurStud
     return OurStudy(made.id, name, made.minimize, made.attrs, StudyRecord.read(made.attrs))
 
 
-def update(connection: sa.Connection, study: S, **changes: Any) -> S:
+def update[S: LaunchedStudy](connection: sa.Connection, study: S, **changes: Any) -> S:
     """`changes` are fields of its record. No other attribute is written."""
     studies.check_exists(connection, study)
     attributes = study.record.model_copy(update=changes).attributes()
     return _with_attrs(study, studies.set_attrs(connection, study, {key: attributes[key] for key in changes}))
 
 
-def _with_attrs(study: S, stored: StoredStudy) -> S:
+def _with_attrs[S: LaunchedStudy](study: S, stored: StoredStudy) -> S:
     return replace(study, attrs=stored.attrs, record=study.record.read(stored.attrs))

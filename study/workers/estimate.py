@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from statistics import fmean
-from typing import TypeVar
 
 import psutil
 import torch
@@ -30,7 +29,6 @@ from study.workers.errors import LaunchError
 from study.workers.stopping import end_with_parent, kill_family
 from study.workers.worker import prepare_to_train
 
-T = TypeVar("T")
 Ways = list[tuple[Setup, Strategy]]
 
 MOST_STEPS, SECONDS = 100, 1.0  # of an epoch that is timed, and of timing for each optimizer
@@ -76,7 +74,7 @@ def estimate(
     return Estimate(seconds, host, max(one.gpu_bytes for one in measured))
 
 
-def _in_workers(
+def _in_workers[T](
     database: Database,
     task: Callable[[Ways, Placement], T],
     plan: Plan,
@@ -100,7 +98,7 @@ def _in_workers(
     return replies
 
 
-def _as_a_worker(
+def _as_a_worker[T](
     task: Callable[[Ways, Placement], object],
     plan: Plan,
     ways: list[tuple[Search, Strategy]],

@@ -4,7 +4,6 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TypeVar
 
 from objectives.training.setup import Listener
 from storage.history import Reader
@@ -16,8 +15,6 @@ from study.records.trials import Ending, Trial, TrialRecord
 from study.workers.errors import LaunchError
 from study.workers.stopping import Stop
 from study.workers.watching import Vitals
-
-T = TypeVar("T")
 
 REPORT_SECONDS, RETRY_SECONDS = 2.0, 5.0
 # Failed trials in a row that end the launch: few while nothing has ever worked.
@@ -71,7 +68,7 @@ class Loop(ABC):
     def is_done(self) -> bool:
         return self.schedule.is_done(self.queue.history)
 
-    def patiently(self, action: Callable[[], T]) -> T:
+    def patiently[T](self, action: Callable[[], T]) -> T:
         def attempt() -> T:
             self.stop.check()
             return action()

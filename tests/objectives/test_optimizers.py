@@ -195,8 +195,11 @@ def test_both_evaluations_share_a_dropout_mask_and_batchnorm_advances_once(build
     assert len(masks) == 4 and torch.equal(masks[0], masks[1]) and not torch.equal(masks[1], masks[2])
 
 
+SCRIPTED = pytest.param("scripted", marks=pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="no script"))
+
+
 @each
-@pytest.mark.parametrize("how", ["eager", "compiled model", "compiled function", "scripted", "apart"])
+@pytest.mark.parametrize("how", ["eager", "compiled model", "compiled function", SCRIPTED, "apart"])
 def test_every_buffer_advances_once_and_both_evaluations_start_from_the_same(build, how):
     def layers():
         torch.manual_seed(0)

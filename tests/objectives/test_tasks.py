@@ -149,6 +149,12 @@ def test_each_epoch_sees_other_transforms_and_another_process_sees_the_same():
     assert not {*data.train.rows} & {*data.valid.rows} and load_data(Noisy).fingerprint == data.fingerprint
 
 
+def test_a_gpus_readers_give_the_same_batches_in_any_process():
+    split, rows = load_data(Noisy).train, np.arange(12).reshape(3, 4)
+    here, ahead = (list(split.batches(rows, [1, 2, 3], torch.device(kind))) for kind in ("cpu", "cuda"))
+    torch.testing.assert_close(ahead, here, rtol=0, atol=0)
+
+
 def test_a_transform_is_of_the_training_images_alone_and_must_keep_them_images():
     data = with_transform(digits(), lambda image: image.rotate(90))
     assert (

@@ -142,7 +142,7 @@ def infer_ends(sample: Sample) -> np.ndarray:
     ends = np.tile(sample.scores[:, None], IMPUTATIONS)
     last = np.array([max(sample.curves[row]) for row in rows])
     steps = np.unique(np.quantile(last, np.arange(MOST_STEPS) / MOST_STEPS, method="lower"))
-    for step in steps[::-1].tolist():  # the latest first, so that earlier ones learn from them too
+    for step in map(int, steps[::-1]):  # the latest first, so that earlier ones learn from them too
         group = rows[(last >= step) & np.isnan(ends[rows, 0])]
         if forecast := forecast_from(sample, step, ends):
             curves = [sample.curves[row] for row in group]
