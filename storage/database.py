@@ -151,7 +151,8 @@ class Database:
 
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Unavailable),
-            wait=tenacity.wait_random_exponential(0.1, max=2),
+            # SQLite has no queue for its lock, so whoever pauses long loses to every newcomer.
+            wait=tenacity.wait_random_exponential(0.1, max=0.02 if self.is_sqlite else 2),
             stop=tenacity.stop_after_delay(seconds),
             before_sleep=waiting,
             reraise=True,

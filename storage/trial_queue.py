@@ -3,6 +3,7 @@
 Every method may be repeated after a lost reply, and none writes to a trial that the worker no longer holds.
 """
 
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,8 @@ from storage.history import Reader, Row, read_states
 from storage.leases import Worker
 from storage.studies import StoredStudy
 from storage.trials import UNFINISHED, Attributed, Ending, Trial
+
+STALE_SECONDS = 0.5  # after which others' trials are read before the lock is taken
 
 
 class TrialSource[R: Attributed](Protocol):
@@ -64,6 +67,7 @@ class TrialQueue[R: Attributed]:
         self.history: list[Trial[R]] = []  # every trial, by number, as last seen
         self._alone: int | None = None  # a suspect, beside which this worker takes no other trial
         self._settled = 0  # the trials below this number are finished, and are not read again
+        self._refreshed = -STALE_SECONDS
 
     def has_work(self, source: TrialSource[R]) -> bool:
         """A look that takes no lock."""
@@ -156,6 +160,9 @@ class TrialQueue[R: Attributed]:
 
     @contextmanager
     def _locked(self) -> Iterator[tuple[sa.Connection, dict[int, str]]]:
+        if time.monotonic() - self._refreshed >= STALE_SECONDS:
+            with self.database.reading() as connection:
+                self._refresh(connection)
         with self.database.writing(lock=self.study.uid) as connection:
             studies.hold_against_stock_tools(connection, self.study)
             yield connection, self._refresh(connection)
@@ -188,6 +195,7 @@ class TrialQueue[R: Attributed]:
         holders = leases.holders(connection, self.study)
         for trial in known[self._settled :]:
             trial.elsewhere = trial.state == "RUNNING" and trial.number not in holders
+        self._refreshed = time.monotonic()
         return holders
 
     def _orphans(

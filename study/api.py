@@ -120,7 +120,7 @@ def _run(command: list[str], request: bytes) -> int:
 
 
 def _launch() -> None:
-    from study.cli.command import REPORTED
+    from study.cli.command import REPORTED, prepare_to_leave
     from study.cli.launching import launch
 
     settings, failure = pickle.load(sys.stdin.buffer)
@@ -128,3 +128,4 @@ def _launch() -> None:
         launch(settings)
     except REPORTED as error:
         failure.write_bytes(pickle.dumps(error))
+    prepare_to_leave()

@@ -38,7 +38,7 @@ class Launch:
 
     def finish(self, status=0, timeout=200):
         assert self.process.wait(timeout) == status, self.output
-        assert "Traceback" not in self.output, self.output
+        assert "Traceback" not in self.output and "leaked" not in self.output, self.output
         return self.output
 
     def family(self):

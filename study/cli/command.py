@@ -48,5 +48,13 @@ def exit_after(action: Callable[[], None]) -> NoReturn:
     except REPORTED as error:
         print(masked(f"error: {error}"), file=sys.stderr)
         status = 2 if isinstance(error, InputError | TaskError | BadStorage) else 1
-    gc.freeze()  # otherwise, leaving spends most of a second collecting torch's objects
+    prepare_to_leave()
     sys.exit(status)
+
+
+def prepare_to_leave() -> None:
+    """Collecting torch's objects takes most of a second. Triton, though, reports any that are left as leaks."""
+    if "triton" in sys.modules:
+        gc.unfreeze()
+    else:
+        gc.freeze()

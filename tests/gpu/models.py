@@ -65,5 +65,5 @@ HUNGRY = ("--model", f"{USER_CODE}:Hungry", "--name", "a", "--n-trials", 8, "--e
 
 def unplanned(output):
     """The lines that tell of a fallback or a warning."""
-    signs = ("failed", "warn", "out of memory", "ended with", "captur")
+    signs = ("failed", "warn", "out of memory", "ended with", "captur", "torch/_inductor")
     return [line for line in output.splitlines() if any(sign in line.lower() for sign in signs)]
