@@ -37,7 +37,9 @@ gpu: .venv/.dev
 # `make test` on Python 3.12 and torch 2.11, as on a ready-made GPU image, where the code runs from a checkout
 PYTHON_312 ?= python3.12
 IMAGE := .venv-gpu-image
+test-gpu-image: export PIP_IGNORE_REQUIRES_PYTHON = 1
 test-gpu-image: .venv/.dev
 	test -x $(IMAGE)/bin/pip || $(PYTHON_312) -m venv $(IMAGE)
 	grep -v '^torch' constraints.txt | $(BIN)/uv pip install --quiet --python $(IMAGE) -r - torch==2.11.0 torchvision==0.26.0
-	PIP_IGNORE_REQUIRES_PYTHON=1 $(IMAGE)/bin/python -m pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)
+	$(IMAGE)/bin/pip install --quiet --no-deps --editable .
+	$(IMAGE)/bin/python -m pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)
