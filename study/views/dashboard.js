@@ -3,9 +3,11 @@
 const readOnly = "readOnly" in document.currentScript.dataset;
 const POLL_MS = 10000;
 const POLL_BEHIND_MS = 1500;
+const HEAD_START_MS = 1000;
 const identities = new Map();
 let shownStudy = null;
 let timer = null;
+let answered = null;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -53,6 +55,17 @@ async function refresh(study) {
   timer = setTimeout(refresh, pause, study);
 }
 
+const after = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+const painted = () => new Promise(requestAnimationFrame).then(() => after(0));
+
+// Drawing the charts holds the page for seconds, so their data waits for the answer.
+const stockFetch = window.fetch;
+window.fetch = async (...request) => {
+  const reply = await stockFetch(...request);
+  if (/\/api\/studies\/\d+\?/.test(reply.url)) await answered;
+  return reply;
+};
+
 function place() {
   const [, study, subpage] = location.pathname.match(/studies\/(\d+)(\/.+)?/) ?? [];
   reportLink.href = study ? `/report#study-${study}` : "/report";
@@ -63,7 +76,7 @@ function place() {
     shownStudy = wanted;
     clearTimeout(timer);
     panel.replaceChildren(element("p", { textContent: "Reading the study…" }));
-    if (wanted) refresh(wanted);
+    answered = wanted && Promise.race([refresh(wanted).then(painted), after(HEAD_START_MS)]);
   }
   const belowTheBar = document.querySelector("main > :first-child");
   if (!wanted) panel.remove();
