@@ -98,7 +98,7 @@ def _in_workers[T](
     return replies
 
 
-def _as_a_worker[T](
+def _as_a_worker(
     task: Callable[[Ways, Placement], object],
     plan: Plan,
     ways: list[tuple[Search, Strategy]],

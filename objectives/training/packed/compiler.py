@@ -81,9 +81,8 @@ def _configure_inductor() -> None:
     config.deterministic = True  # or it picks reductions by timing them, and each sums in its own order
     if cache_dir() == default_cache_dir():
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache.folder("kernels"))
-    logging.getLogger("torch._inductor.codegen.wrapper").setLevel(
-        logging.ERROR
-    )  # it lists kernels that it did not time
+    # It lists the kernels that it did not time.
+    logging.getLogger("torch._inductor.codegen.wrapper").setLevel(logging.ERROR)
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # Triton's default, which it warns of unless it is stated
     # Triton's C code includes Python's headers too late, which gcc warns of unless they count as the system's.
     os.environ.setdefault("C_INCLUDE_PATH", sysconfig.get_path("include"))
